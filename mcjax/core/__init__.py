@@ -1,0 +1,1 @@
+"""Pytrees, checks, policies, schedules and episodes: what every other layer stands on."""

@@ -1,0 +1,95 @@
+"""Argument checks. They run on the host, and pass over values that are being traced."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# Wide enough for a long row of float32 probabilities, narrow enough to catch (.33, .33, .33).
+ROW_SUM_TOLERANCE = 1e-4
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is a tracer, whose value is not known yet."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def as_array(name: str, value: Any) -> Any:
+    """A NumPy array of the numbers in `value`, or a JAX array if they are traced."""
+    try:
+        array = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} is ragged: give all its rows the same length.") from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be an array of numbers, got {type(value).__name__}.")
+    return array
+
+
+def first_place(wrong: Any) -> tuple[int, ...]:
+    """The index of the first true entry."""
+    return tuple(int(i) for i in np.unravel_index(np.argmax(wrong), np.shape(wrong)))
+
+
+def subscript(name: str, place: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(map(str, place))}]" if place else name
+
+
+def check_entries(name: str, values: Any, wrong: Any, remedy: str) -> None:
+    """Raise an error that names the first entry of `values` where `wrong` holds."""
+    if not is_traced(wrong) and np.any(wrong):
+        place = first_place(wrong)
+        raise ValueError(f"{subscript(name, place)} is {np.asarray(values)[place]}: {remedy}.")
+
+
+def check_shape(name: str, array: Any, shape: tuple[int, ...], axes: str) -> None:
+    if np.shape(array) != shape:
+        raise ValueError(f"{name} has shape {np.shape(array)}; it must be {axes} = {shape}.")
+
+
+def check_fraction(name: str, value: Any) -> None:
+    """Require one number in [0, 1]."""
+    array = as_array(name, value)
+    if array.shape != ():
+        raise ValueError(
+            f"{name} must be one number, got shape {array.shape}; map over several with jax.vmap."
+        )
+    check_entries(name, array, ~((array >= 0) & (array <= 1)), "give a number in [0, 1]")
+
+
+def check_count(name: str, value: Any, *, least: int = 1) -> int:
+    """Require a whole number that is known before tracing; 1e6 counts as one."""
+    if is_traced(value):
+        raise TypeError(f"{name} is traced, but must be a Python int: make it a static argument.")
+    number = value.item() if getattr(value, "shape", None) == () else value
+    is_number = isinstance(number, numbers.Real) and not isinstance(number, bool)
+    if not (is_number and float(number).is_integer() and float(number) >= least):
+        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    return int(number)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_distributions(name: str, probs: Any, *, required: Any = True) -> None:
+    """Require probabilities that sum to 1 along the last axis.
+
+    Rows where `required` is false may also be all zero.
+    """
+    if is_traced(probs, required):
+        return
+    check_entries(name, probs, ~(probs >= 0), "probabilities must be numbers of at least 0")
+    sums = probs.sum(-1, dtype=np.float64)
+    wrong = ~(np.abs(sums - 1) <= ROW_SUM_TOLERANCE) & (required | (sums != 0))
+    if wrong.any():
+        place = first_place(wrong)
+        raise ValueError(
+            f"{subscript(name, place)} sums to {sums[place]:.6g}, not 1: give probabilities, "
+            "or divide by their sum."
+        )

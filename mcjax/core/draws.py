@@ -1,0 +1,37 @@
+"""Turning 32 random bits into a choice, and looking tables up without bounds checks."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def lookup(table: Any, index: Array) -> Array:
+    """`table[index]` for indices that were already checked."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def random_bits(key: Array, shape: tuple[int, ...] = ()) -> Array:
+    return jax.random.bits(key, shape, jnp.uint32)
+
+
+def below(bits: Array, bound: Array | int) -> Array:
+    """A uniform integer in [0, bound): the high half of the 64-bit product `bits * bound`."""
+    wide = jnp.asarray(bound, jnp.uint32)
+    bits_high, bits_low = bits >> 16, bits & 0xFFFF
+    bound_high, bound_low = wide >> 16, wide & 0xFFFF
+    middle = bits_high * bound_low + (bits_low * bound_low >> 16)
+    carry = ((middle & 0xFFFF) + bits_low * bound_high) >> 16
+    return (bits_high * bound_high + (middle >> 16) + carry).astype(jnp.int32)
+
+
+def second_coordinate(bits: Array) -> Array:
+    """Bits for a second choice, after `bits` made a first by comparison with thresholds.
+
+    Multiplying by 2^32 over the golden ratio spreads the pairs (bits, result) evenly over the
+    square, so that every joint probability of the two choices is right to about 1e-8. This saves
+    a random word a step.
+    """
+    return bits * np.uint32(0x9E3779B9)

@@ -1,0 +1,71 @@
+"""`struct`: frozen dataclasses that JAX can trace."""
+
+import copy
+import dataclasses
+import functools
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+# An environment's sizes decide array shapes, so they can never be traced.
+_SIZES = ("num_states", "num_actions", "max_steps")
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """Mark a field of a `struct` as a shape or a mode: changing it compiles again."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
+def struct(cls: type[T]) -> type[T]:
+    """Turn a class into a frozen dataclass and a JAX pytree.
+
+    Fields are leaves, so they can be mapped over and changed without compiling again. Fields
+    declared with `static()` or annotated `str`, and an environment's sizes, are static.
+    `__post_init__` runs when the user builds the object, never when JAX rebuilds it.
+    """
+    dataclasses.dataclass(frozen=True, eq=False)(cls)
+    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+    statics = [field.name for field in fields if _is_static(field)]
+    leaves = [field.name for field in fields if field.name not in statics]
+    floats = [field.name for field in fields if field.type in (float, "float")]
+
+    def flatten(self: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in leaves]
+        return children, tuple(getattr(self, name) for name in statics)
+
+    def unflatten(static_values: tuple[Any, ...], children: Any) -> T:
+        self = object.__new__(cls)
+        vars(self).update(zip((*statics, *leaves), (*static_values, *children), strict=True))
+        return self
+
+    def __init__(self: T, *args: Any, **kwargs: Any) -> None:
+        build(self, *args, **kwargs)
+        # `slip=0` and `slip=0.1` would have different types, and so compile twice.
+        for name in floats:
+            if isinstance(value := vars(self).get(name), int | np.integer | np.floating):
+                assign(self, **{name: float(value)})
+
+    build = cls.__init__
+    cls.__init__ = functools.wraps(build)(__init__)  # type: ignore[method-assign]
+    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+    return cls
+
+
+def _is_static(field: dataclasses.Field[Any]) -> bool:
+    return field.metadata.get("static", False) or field.type in (str, "str") or field.name in _SIZES
+
+
+def assign(instance: object, **values: Any) -> None:
+    """Set fields of a `struct` from its own `__init__` or `__post_init__`."""
+    vars(instance).update(values)
+
+
+def replace(instance: T, **changes: Any) -> T:
+    """Copy a `struct` with some fields changed, without checking it again."""
+    changed = copy.copy(instance)
+    assign(changed, **changes)
+    return changed

@@ -1,0 +1,116 @@
+"""The contract that every environment keeps."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mcjax.core import checks
+from mcjax.core.draws import random_bits
+
+
+class Env:
+    """A task as pure functions. Subclass it, and decorate the subclass with `struct`.
+
+    Required: `num_states`, `num_actions`, `max_steps`, `reset` and `step`.
+
+    Attributes:
+        num_states: S, the number of rows in the value tables.
+        num_actions: A.
+        max_steps: how many steps of an episode are recorded. It is not part of the task.
+        discount: in [0, 1].
+        action_mask: optional booleans `[S, A]`, true where an action is legal.
+        terminal_states: optional booleans `[S]`, true where no episode ever acts.
+        action_names: optional, one name an action.
+    """
+
+    num_states: int
+    num_actions: int
+    max_steps: int
+    discount: Any = 1.0
+    action_mask: Any = None
+    terminal_states: Any = None
+    action_names: tuple[str, ...] | None = None
+
+    def reset(self, key: Array) -> Any:
+        """Draw the first state of an episode: a state number, or any pytree."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method reset(self, key).")
+
+    def step(self, key: Array, state: Any, action: Array) -> tuple[Any, Any, Any]:
+        """Take one action, and return `(next_state, reward, terminated)`."""
+        raise NotImplementedError(
+            f"{type(self).__name__} needs a method step(self, key, state, action)."
+        )
+
+    def observe(self, state: Any) -> Array:
+        """The number of `state`, from 0 to S - 1. Override it when states are pytrees."""
+        return state
+
+    def reset_to(self, key: Array, index: Array) -> Any:
+        """A state whose number is `index`. Define it to allow exploring starts."""
+        raise ValueError(
+            f"{type(self).__name__} cannot do exploring starts: give it a method "
+            "reset_to(self, key, index) that returns the state with that number, or use "
+            "OnPolicyControl or OffPolicyControl, which need none."
+        )
+
+    def describe_state(self, index: int) -> str:
+        """What a state number means."""
+        return f"state {index}"
+
+    def describe_action(self, action: int) -> str:
+        """What an action number means."""
+        return self.action_names[action] if self.action_names else f"action {action}"
+
+    @property
+    def legal_actions(self) -> Any:
+        """Booleans `[S, A]`: `action_mask`, or all true without one."""
+        if self.action_mask is None:
+            return np.ones((self.num_states, self.num_actions), bool)
+        return checks.as_array("action_mask", self.action_mask).astype(bool)
+
+    @property
+    def live_states(self) -> Any:
+        """Booleans `[S]`: the states in which an episode may have to act."""
+        live = self.legal_actions.any(-1)
+        if self.terminal_states is None:
+            return live
+        return live & ~checks.as_array("terminal_states", self.terminal_states).astype(bool)
+
+    def _reset_many(self, key: Array, shape: tuple[int, int]) -> Any:
+        """First states with leading axes `shape`. `MDP` has a faster way."""
+        return jax.vmap(jax.vmap(lambda bits: self.reset(self._key(bits))))(random_bits(key, shape))
+
+    def _step_with_bits(self, bits: Array, state: Any, action: Array) -> tuple[Any, Any, Any]:
+        """`step`, given the 32 random bits that also chose the action. `MDP` has a faster way."""
+        return self.step(self._key(bits), state, action)
+
+    def _key(self, bits: Array) -> Array:
+        return jax.random.wrap_key_data(jnp.asarray(bits)[None], impl="philox2x32")
+
+
+def check_settings(env: Env) -> None:
+    """Check an environment's attributes, without running it."""
+    if not isinstance(env, Env):
+        raise TypeError(
+            f"env must be an instance of mcjax.Env, got {env!r}. For a Gymnasium environment, "
+            "use mcjax.from_gymnasium."
+        )
+    name = type(env).__name__
+    if jax.tree_util.all_leaves([env]):
+        raise TypeError(f"{name} is not a pytree: decorate the class with @mcjax.struct.")
+    for size in ("num_states", "num_actions", "max_steps"):
+        if not hasattr(env, size):
+            raise TypeError(f"{name} has no {size}: set it as a class attribute.")
+        checks.check_count(f"{name}.{size}", getattr(env, size))
+    checks.check_fraction("discount", env.discount)
+    for field, shape, axes in (
+        ("action_mask", (env.num_states, env.num_actions), "[states, actions]"),
+        ("terminal_states", (env.num_states,), "[states]"),
+    ):
+        if callable(value := getattr(env, field)):
+            raise TypeError(f"{name}.{field} must be booleans {axes}: make the method a property.")
+        if value is not None:
+            checks.check_shape(f"{name}.{field}", checks.as_array(field, value), shape, axes)

@@ -1,0 +1,222 @@
+"""Environments given by tables."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mcjax.core import checks
+from mcjax.core.draws import lookup, random_bits, second_coordinate
+from mcjax.core.pytree import assign, static, struct
+from mcjax.envs import tables
+from mcjax.envs.alias import draw_alias
+from mcjax.envs.base import Env
+
+
+@struct
+class MDP(Env):
+    """An environment given by outcome tables: each pair has K possible outcomes.
+
+    Args:
+        probs: `[S, A, K]`, each outcome's probability. Pad short rows with zeros.
+        next_states: `[S, A, K]`, where it leads. A state may be listed twice.
+        rewards: `[S, A, K]`, what it pays.
+        terminated: `[S, A, K]`, whether it ends the episode.
+        start_probs: `[S]`.
+        discount: in [0, 1].
+        max_steps: how many steps of an episode are recorded. By default twice the number of
+            states, within 128 to 10,000.
+        action_mask: booleans `[S, A]`, true where an action is legal.
+
+    The tables stay on the host in float64 for the exact solvers. They may also be traced.
+    """
+
+    probs: Any
+    next_states: Any
+    rewards: Any
+    terminated: Any
+    start_probs: Any
+    discount: Any
+    action_mask: Any
+    _derived: tables.Derived
+    num_states: int
+    num_actions: int
+    max_steps: int
+    num_outcomes: int = static()
+
+    def __init__(
+        self,
+        probs: Any,
+        next_states: Any,
+        rewards: Any,
+        terminated: Any,
+        start_probs: Any,
+        *,
+        discount: Any = 1.0,
+        max_steps: int | None = None,
+        action_mask: Any = None,
+    ) -> None:
+        checks.check_fraction("discount", discount)
+        given = (probs, next_states, rewards, terminated, start_probs)
+        arrays = list(map(checks.as_array, tables.Outcomes._fields, given))
+        legal = np.ones(arrays[0].shape[:2], bool) if action_mask is None else action_mask
+        outcomes = tables.Outcomes._make([*arrays, checks.as_array("action_mask", legal)])
+        tables.check_shapes(outcomes)
+        num_states, num_actions, num_outcomes = outcomes.probs.shape
+        if max_steps is None:
+            # The discount has no say: it is a leaf, and this is a shape.
+            max_steps = min(max(2 * num_states, 128), 10_000)
+        max_steps = checks.check_count("max_steps", max_steps)
+        if checks.is_traced(outcomes):
+            derived = _derive_when_known(outcomes)
+        else:
+            outcomes = tables.clean(outcomes)
+            with jax.ensure_compile_time_eval():
+                derived = jax.device_put(tables.derive(outcomes, jnp.result_type(float)))
+        assign(
+            self,
+            **dict(zip(tables.Outcomes._fields[:-1], outcomes[:-1], strict=True)),
+            discount=discount if checks.is_traced(discount) else float(discount),
+            action_mask=outcomes.legal,
+            _derived=derived,
+            num_states=num_states,
+            num_actions=num_actions,
+            num_outcomes=num_outcomes,
+            max_steps=max_steps,
+        )
+
+    @staticmethod
+    def from_dense(
+        transitions: Any,
+        rewards: Any,
+        start_probs: Any,
+        *,
+        terminal: Any = None,
+        discount: Any = 1.0,
+        max_steps: int | None = None,
+        action_mask: Any = None,
+    ) -> "MDP":
+        """An `MDP` from `transitions` `[S, A, S]` and `rewards` `[S, A]` or `[S, A, S]`.
+
+        Entering a state where `terminal` (booleans `[S]`) is true ends the episode; the rows of
+        those states are not read. The other arguments are those of `MDP`.
+        """
+        probs, rewards = (
+            checks.as_array("transitions", transitions),
+            checks.as_array("rewards", rewards),
+        )
+        if probs.ndim != 3 or probs.shape[0] != probs.shape[2]:
+            raise ValueError(
+                f"transitions has shape {probs.shape}; it must be [states, actions, states]. "
+                "For [actions, states, states], pass transitions.swapaxes(0, 1)."
+            )
+        if rewards.shape not in (probs.shape, probs.shape[:2]):
+            raise ValueError(
+                f"rewards has shape {rewards.shape}; it must be [states, actions] = "
+                f"{probs.shape[:2]} or [states, actions, states] = {probs.shape}."
+            )
+        num_states = len(probs)
+        ends = checks.as_array(
+            "terminal", np.zeros(num_states, bool) if terminal is None else terminal
+        )
+        checks.check_shape("terminal", ends, (num_states,), "booleans [states]")
+        checks.check_entries("terminal", ends, (ends != 0) & (ends != 1), "give True or False")
+        legal = np.ones(probs.shape[:2], bool) if action_mask is None else action_mask
+        legal = checks.as_array("action_mask", legal)
+        checks.check_shape("action_mask", legal, probs.shape[:2], "[states, actions]")
+
+        xp: Any = jnp if checks.is_traced(probs, rewards, ends) else np
+        ends = xp.asarray(ends, bool)
+        probs = xp.where(ends[:, None, None], np.eye(num_states, dtype=bool)[:, None], probs)
+        rewards = xp.where(ends.reshape(-1, *[1] * (rewards.ndim - 1)), 0, rewards)
+        checks.check_distributions("transitions", probs, required=legal.astype(bool))
+        checks.check_entries("rewards", rewards, ~xp.isfinite(rewards), "rewards must be finite")
+        rewards = xp.broadcast_to(rewards.reshape(*probs.shape[:2], -1), probs.shape)
+        width = max((probs > 0).sum(-1).max(), 1) if xp is np else num_states
+        next_states = xp.argsort(probs == 0, axis=-1, stable=True)[..., :width]
+        return MDP(
+            xp.take_along_axis(probs, next_states, -1),
+            next_states,
+            xp.take_along_axis(rewards, next_states, -1),
+            ends[next_states],
+            start_probs,
+            discount=discount,
+            max_steps=max_steps,
+            action_mask=legal,
+        )
+
+    @property
+    def live_states(self) -> Any:
+        """Booleans `[S]`: a start reaches these through outcomes that do not terminate."""
+        return checks.as_array("live_states", self._derived.live)
+
+    @property
+    def terminal_states(self) -> Any:
+        """Booleans `[S]`: only terminating outcomes reach these."""
+        return checks.as_array("terminal_states", self._derived.terminal)
+
+    def reset(self, key: Array) -> Array:
+        return self._start(random_bits(key))
+
+    def reset_to(self, key: Array, index: Array) -> Array:
+        return jnp.asarray(index, jnp.int32)
+
+    def step(self, key: Array, state: Any, action: Any) -> tuple[Array, Array, Array]:
+        for name, value, size in (
+            ("state", state, self.num_states),
+            ("action", action, self.num_actions),
+        ):
+            number = checks.as_array(name, value)
+            wrong = (number < 0) | (number >= size)
+            checks.check_entries(name, number, wrong, f"give a number from 0 to {size - 1}")
+        return self._step_with_bits(random_bits(key), jnp.int32(state), jnp.int32(action))
+
+    def _start(self, bits: Array) -> Array:
+        choice = draw_alias(self._derived.start_thresholds, 0, self.num_states, bits)
+        return lookup(self._derived.start_states, choice)
+
+    def _reset_many(self, key: Array, shape: tuple[int, int]) -> Array:
+        return lax.cond(
+            self._derived.only_start >= 0,
+            lambda: jnp.full(shape, self._derived.only_start),
+            lambda: self._start(random_bits(key, shape)),
+        )
+
+    def _step_with_bits(
+        self, bits: Array, state: Array, action: Array
+    ) -> tuple[Array, Array, Array]:
+        pair = state * self.num_actions + action
+        choice = draw_alias(
+            self._derived.thresholds, pair, self.num_outcomes, second_coordinate(bits)
+        )
+        link = lookup(self._derived.links, choice)
+        return link >> 1, lookup(self._derived.rewards, choice), (link & 1) == 1
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(states={self.num_states}, actions={self.num_actions}, "
+            f"discount={self.discount}, max_steps={self.max_steps})"
+        )
+
+
+def _derive_when_known(outcomes: tables.Outcomes) -> tables.Derived:
+    """Derive the sampler's tables on the host, once the traced values exist.
+
+    Nothing can be raised by then, so bad tables give NaN rewards, which training reports.
+    """
+    dtype, shape = jnp.result_type(float), outcomes.probs.shape
+    ones = np.ones(shape)
+    stand_in = tables.Outcomes(ones, 0 * ones, ones, ones, ones[:, 0, 0], ones[..., 0])
+    stand_in = stand_in._replace(probs=ones / shape[2], start_probs=ones[:, 0, 0] / shape[0])
+    spoiled = tables.derive(tables.clean(stand_in), dtype)
+    spoiled.rewards[:] = np.nan
+
+    def derive(known: tables.Outcomes) -> tables.Derived:
+        try:
+            return tables.derive(tables.clean(jax.tree.map(np.asarray, known)), dtype)
+        except ValueError:
+            return spoiled
+
+    return jax.pure_callback(derive, spoiled, outcomes, vmap_method="sequential")

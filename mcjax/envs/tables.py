@@ -1,0 +1,117 @@
+"""Checking outcome tables on the host, and deriving what the sampler needs from them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from mcjax.core import checks
+from mcjax.envs.alias import build_alias
+
+
+class Outcomes(NamedTuple):
+    """A task as the user gives it."""
+
+    probs: Any  # [S, A, K]
+    next_states: Any  # [S, A, K]
+    rewards: Any  # [S, A, K]
+    terminated: Any  # [S, A, K]
+    start_probs: Any  # [S]
+    legal: Any  # [S, A]
+
+
+class Derived(NamedTuple):
+    """Alias tables and the kinds of state."""
+
+    thresholds: Any  # [S * A * K]
+    links: Any  # [S * A * K * 2], twice the next state, plus 1 if the outcome terminates
+    rewards: Any  # [S * A * K * 2]
+    start_thresholds: Any  # [S]
+    start_states: Any  # [S * 2]
+    only_start: Any  # [], the start state if there is just one, else -1
+    live: Any  # [S]
+    terminal: Any  # [S]
+
+
+def check_shapes(outcomes: Outcomes) -> None:
+    shape = outcomes.probs.shape
+    if len(shape) != 3 or 0 in shape:
+        raise ValueError(f"probs has shape {shape}; it must be [states, actions, outcomes].")
+    for name in ("next_states", "rewards", "terminated"):
+        checks.check_shape(name, getattr(outcomes, name), shape, "[states, actions, outcomes]")
+    checks.check_shape("start_probs", outcomes.start_probs, shape[:1], "[states]")
+    checks.check_shape("action_mask", outcomes.legal, shape[:2], "[states, actions]")
+
+
+def clean(outcomes: Outcomes) -> Outcomes:
+    """Check the values, and return float64 copies whose rows sum to 1.
+
+    The outcomes of an illegal action may be all zero; it then ends the episode with no reward.
+    """
+    probs, next_states, rewards, terminated, start_probs, legal = outcomes
+    for name, flags in (("terminated", terminated), ("action_mask", legal)):
+        checks.check_entries(name, flags, (flags != 0) & (flags != 1), "give True or False")
+    legal, num_states = legal.astype(bool), len(probs)
+    checks.check_distributions("probs", probs, required=legal)
+    checks.check_distributions("start_probs", start_probs)
+    checks.check_entries(
+        "rewards",
+        rewards,
+        ~(np.abs(rewards) <= np.finfo(np.float32).max),
+        "rewards must be finite in float32; rule an action out with action_mask",
+    )
+    possible = probs > 0
+    in_range = (next_states >= 0) & (next_states < num_states) & (next_states % 1 == 0)
+    remedy = f"state numbers are whole numbers from 0 to {num_states - 1}"
+    checks.check_entries("next_states", next_states, possible & ~in_range, remedy)
+
+    empty = ~possible.any(-1)
+    probs, rewards, terminated = probs.astype(float), rewards.astype(float), terminated.astype(bool)
+    probs[empty, 0], rewards[empty, 0], terminated[empty, 0] = 1, 0, True
+    probs /= probs.sum(-1, keepdims=True)
+    next_states = np.where(in_range, next_states, 0).astype(np.int32)
+    start_probs = start_probs / start_probs.sum(dtype=float)
+    return Outcomes(probs, next_states, rewards, terminated, start_probs, legal)
+
+
+def derive(outcomes: Outcomes, dtype: Any) -> Derived:
+    """The sampler's tables for clean `outcomes`, with rewards of type `dtype`."""
+    live, terminal = _live_and_terminal(outcomes)
+    if (stuck := live & ~outcomes.legal.any(-1)).any():
+        raise ValueError(
+            f"action_mask leaves no legal action in state {np.argmax(stuck)}, which episodes "
+            "reach: allow one, or mark the outcomes that lead there as terminated."
+        )
+    thresholds, choices = build_alias(outcomes.probs.reshape(-1, outcomes.probs.shape[-1]))
+    starts = np.flatnonzero(outcomes.start_probs)
+    return Derived(
+        thresholds,
+        (2 * outcomes.next_states + outcomes.terminated).ravel()[choices],
+        outcomes.rewards.astype(dtype).ravel()[choices],
+        *build_alias(outcomes.start_probs[None]),
+        np.int32(starts[0] if len(starts) == 1 else -1),
+        live,
+        terminal,
+    )
+
+
+def reachable(sources: np.ndarray, tails: np.ndarray, heads: np.ndarray) -> np.ndarray:
+    """Booleans `[S]`: the states that edges `tails -> heads` lead to from `sources` `[S]`."""
+    size, roots = len(sources), np.flatnonzero(sources).astype(np.int32)
+    # One extra node that leads to every source makes this a single search.
+    edges = np.append(tails, np.full_like(roots, size)), np.append(heads, roots)
+    graph = sparse.csr_array((np.ones(len(edges[0]), bool), edges), (size + 1, size + 1))
+    reached = np.zeros(size + 1, bool)
+    reached[csgraph.breadth_first_order(graph, size, return_predecessors=False)] = True
+    return reached[:size]
+
+
+def _live_and_terminal(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray]:
+    possible = (outcomes.probs > 0) & outcomes.legal[..., None]
+    onward = possible & ~outcomes.terminated
+    tails = np.repeat(np.arange(len(onward), dtype=np.int32), onward.sum((1, 2)))
+    live = reachable(outcomes.start_probs > 0, tails, outcomes.next_states[onward])
+    entered = np.zeros_like(live)
+    entered[outcomes.next_states[possible & live[:, None, None]]] = True
+    return live, entered & ~live

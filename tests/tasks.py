@@ -1,0 +1,28 @@
+"""Tasks that several test files share."""
+
+import importlib.metadata
+
+import numpy as np
+
+import mcjax as mc
+
+
+def random_mdp(seed, states=6, actions=3, outcomes=4, stop=0.2, **options):
+    """A sparse random task in which every action ends the episode with probability `stop`."""
+    rng = np.random.default_rng(seed)
+    shape = (states, actions, outcomes)
+    probs = (1 - stop) * rng.dirichlet(np.ones(outcomes - 1), shape[:2])
+    probs = np.concatenate([probs, np.full((states, actions, 1), stop)], -1)
+    terminated = np.broadcast_to(np.arange(outcomes) == outcomes - 1, shape)
+    next_states, rewards = rng.integers(0, states, shape), rng.normal(size=shape)
+    return mc.MDP(probs, next_states, rewards, terminated, np.full(states, 1 / states), **options)
+
+
+def icu_sepsis():
+    """ICU-Sepsis (Choudhary, Gupta and Thomas, 2024; MIT) and the clinicians' policy."""
+    # Importing the package would pull in the old `gym`.
+    package = importlib.metadata.distribution("icu-sepsis")
+    data = np.load(package.locate_file("icu_sepsis/envs/assets/dynamics.npz"))
+    terminal = np.arange(716) >= 713
+    env = mc.MDP.from_dense(data["tx_mat"], data["r_mat"], data["d_0"], terminal=terminal)
+    return env, data["expert_policy"]
