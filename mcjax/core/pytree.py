@@ -27,7 +27,11 @@ def struct(cls: type[T]) -> type[T]:
     declared with `static()` or annotated `str`, and an environment's sizes, are static.
     `__post_init__` runs when the user builds the object, never when JAX rebuilds it.
     """
-    dataclasses.dataclass(frozen=True, eq=False)(cls)
+    inherited = getattr(cls, "__dataclass_params__", None)
+    own_init = "__init__" in vars(cls) or (inherited is not None and not inherited.init)
+    dataclasses.dataclass(frozen=True, eq=False, repr=False, init=not own_init)(cls)
+    if cls.__repr__ is object.__repr__:
+        cls.__repr__ = _short_repr  # type: ignore[assignment]
     fields = dataclasses.fields(cls)  # type: ignore[arg-type]
     statics = [field.name for field in fields if _is_static(field)]
     leaves = [field.name for field in fields if field.name not in statics]
@@ -50,13 +54,23 @@ def struct(cls: type[T]) -> type[T]:
                 assign(self, **{name: float(value)})
 
     build = cls.__init__
-    cls.__init__ = functools.wraps(build)(__init__)  # type: ignore[method-assign]
+    cls.__init__ = functools.wraps(build)(__init__)  # type: ignore[assignment]
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
     return cls
 
 
 def _is_static(field: dataclasses.Field[Any]) -> bool:
     return field.metadata.get("static", False) or field.type in (str, "str") or field.name in _SIZES
+
+
+def _short_repr(self: Any) -> str:
+    def show(value: Any) -> str:
+        shape = getattr(value, "shape", ())
+        return f"{value.dtype}{list(shape)}" if shape else repr(value)
+
+    names = [field.name for field in dataclasses.fields(self) if field.repr]
+    shown = [f"{name}={show(getattr(self, name))}" for name in names if name[0] != "_"]
+    return f"{type(self).__name__}({', '.join(shown)})"
 
 
 def assign(instance: object, **values: Any) -> None:
