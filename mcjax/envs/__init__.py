@@ -1,6 +1,19 @@
 """The environment contract, tables, and the textbook tasks."""
 
 from mcjax.envs.base import Env
+from mcjax.envs.blackjack import Blackjack
+from mcjax.envs.grid import GridWorld
+from mcjax.envs.gymnasium import from_gymnasium
+from mcjax.envs.infinite_variance import InfiniteVariance
 from mcjax.envs.mdp import MDP
+from mcjax.envs.racetrack import Racetrack
 
-__all__ = ["MDP", "Env"]
+__all__ = [
+    "MDP",
+    "Blackjack",
+    "Env",
+    "GridWorld",
+    "InfiniteVariance",
+    "Racetrack",
+    "from_gymnasium",
+]

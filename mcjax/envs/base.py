@@ -9,6 +9,10 @@ from jax import Array
 
 from mcjax.core import checks
 from mcjax.core.draws import random_bits
+from mcjax.core.policies import as_policy
+from mcjax.envs.arguments import as_position
+
+_MOST_LISTED_STATES = 40
 
 
 class Env:
@@ -64,6 +68,23 @@ class Env:
         """What an action number means."""
         return self.action_names[action] if self.action_names else f"action {action}"
 
+    def action_index(self, name: str) -> int:
+        """The number of the action that `describe_action` calls `name`."""
+        return as_position("action", name, list(map(self.describe_action, range(self.num_actions))))
+
+    def format_policy(self, policy: Any) -> str:
+        """A policy, `[S, A]` or `[S]`, as text: here a line for each of the first live states."""
+        probs, live = self._read_policy(policy), np.flatnonzero(self.live_states)
+        lines = []
+        for state in live[:_MOST_LISTED_STATES].tolist():
+            taken = np.flatnonzero(probs[state]).tolist()
+            shares = [f"{self.describe_action(a)} ({probs[state, a]:.3g})" for a in taken]
+            choice = ", ".join(shares) if len(taken) > 1 else self.describe_action(taken[0])
+            lines.append(f"{self.describe_state(state)}: {choice}")
+        if len(live) > len(lines):
+            lines.append(f"... and {len(live) - len(lines)} more")
+        return "\n".join(lines)
+
     @property
     def legal_actions(self) -> Any:
         """Booleans `[S, A]`: `action_mask`, or all true without one."""
@@ -78,6 +99,9 @@ class Env:
         if self.terminal_states is None:
             return live
         return live & ~checks.as_array("terminal_states", self.terminal_states).astype(bool)
+
+    def _read_policy(self, policy: Any) -> np.ndarray:
+        return as_policy("policy", policy, self.legal_actions, self.live_states)
 
     def _reset_many(self, key: Array, shape: tuple[int, int]) -> Any:
         """First states with leading axes `shape`. `MDP` has a faster way."""

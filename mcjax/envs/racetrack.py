@@ -1,0 +1,145 @@
+"""The racetrack (Sutton and Barto, exercise 5.12)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mcjax.core.pytree import assign, static, struct
+from mcjax.envs.arguments import as_fraction, as_whole, cells_of, per_state
+from mcjax.envs.mdp import MDP
+from mcjax.envs.tracks import CHANGES, CRASH, TOP_SPEED, Motion, motion, read_track
+
+_NO_CHANGE = CHANGES.index((0, 0))
+
+
+@struct
+class Racetrack(MDP):
+    """Drive up and to the right, from a start cell across the finish. Each step pays -1.
+
+    Action `3 * (up + 1) + right + 1` changes the two speeds by `up` and `right`, each -1, 0 or 1.
+    `action_mask` rules out a change that would take a speed outside 0 to 4, or stop the car
+    anywhere but on a start cell.
+
+    The car then moves at its new speeds. With n the greater of them, its path is the cells nearest
+    to 1/n, 2/n, ..., 1 of the way, with halves rounded onward. The first that is not plain track
+    decides: a finish cell ends the episode, and a cell off the track or the map puts the car at
+    rest on a random start cell, from where the episode goes on.
+
+    The states are the cells and speeds that a car can reach. The last state is terminal.
+
+    Args:
+        track: `"left"` or `"right"` for the maps of figure 5.5, or a text map: one string or a
+            list of rows, of "." (track), "#" (off the track), "S" (start) and "F" (finish).
+        noise: the probability that an action's change of speed is cancelled.
+        discount: in [0, 1].
+        max_steps: how many steps of an episode are recorded.
+    """
+
+    track: tuple[str, ...] = static()
+    action_names = tuple(f"up {up:+d}, right {right:+d}" for up, right in CHANGES)
+
+    def __init__(
+        self,
+        track: str | Sequence[str] = "left",
+        *,
+        noise: Any = 0.1,
+        discount: Any = 1.0,
+        max_steps: int | None = 1000,
+    ) -> None:
+        rows = read_track(track)
+        moves = motion(rows)
+        finish = len(moves.cars)
+        legal = np.vstack([moves.legal, np.ones(len(CHANGES), bool)])
+        next_states, obeyed, cancelled = _outcomes(moves)
+        noise = as_fraction("noise", noise)
+        states = np.arange(finish + 1)
+        super().__init__(
+            obeyed * (1 - noise) + cancelled * noise,
+            next_states,
+            np.broadcast_to(np.where(states < finish, -1.0, 0.0)[:, None, None], obeyed.shape),
+            next_states == finish,
+            np.isin(states, moves.starts) / len(moves.starts),
+            discount=discount,
+            max_steps=max_steps,
+            action_mask=legal,
+        )
+        assign(self, track=rows)
+
+    def state_index(self, row: int, column: int, speed_up: int = 0, speed_right: int = 0) -> int:
+        """The number of a state. Rows and columns count from 0 at the top left."""
+        numbers = motion(self.track).numbers
+        row = as_whole("row", row, 0, numbers.shape[0] - 1)
+        column = as_whole("column", column, 0, numbers.shape[1] - 1)
+        up = as_whole("speed_up", speed_up, 0, TOP_SPEED)
+        right = as_whole("speed_right", speed_right, 0, TOP_SPEED)
+        if (index := int(numbers[row, column, up, right])) < 0:
+            speeds = [tuple(pair) for pair in np.argwhere(numbers[row, column] >= 0).tolist()]
+            remedy = f"its speeds there are {speeds}" if speeds else "it never lands on that cell"
+            raise ValueError(f"No car reaches {_describe(row, column, up, right)}: {remedy}.")
+        return index
+
+    def describe_state(self, index: int) -> str:
+        cars = motion(self.track).cars
+        index = as_whole("state", index, 0, len(cars))
+        return "finished" if index == len(cars) else _describe(*cars[index])
+
+    def as_table(self, values: Any) -> np.ndarray:
+        """`[S, ...]` as `[row, column, speed_up, speed_right, ...]`, NaN where no car can be."""
+        numbers = motion(self.track).numbers
+        table = np.asarray(per_state(values, self.num_states), float)[numbers]
+        table[numbers < 0] = np.nan
+        return table
+
+    def path(self, policy: Any, *, start: int | None = None) -> list[int]:
+        """The states that the likeliest actions visit without noise, from the state `start`.
+
+        The default start is the middle of the start line. The list ends with the terminal state
+        if the car finishes, and else with the state in which it crashes or stands still.
+        """
+        moves, actions = motion(self.track), self._read_policy(policy).argmax(-1)
+        finish = len(moves.cars)
+        first = moves.starts[len(moves.starts) // 2] if start is None else start
+        states = [as_whole("start", first, 0, finish - 1)]
+        while (state := states[-1]) != finish:
+            result = int(moves.results[state, actions[state]])
+            if result in (CRASH, state):
+                break
+            states.append(result)
+        return states
+
+    def format_policy(self, policy: Any) -> str:
+        """The track, with the last digit of each step's number along `path(policy)`."""
+        cars, cells, states = motion(self.track).cars, cells_of(self.track), self.path(policy)
+        steps = [state for state in states if state < len(cars)]
+        for step, state in enumerate(steps):
+            cells[cars[state, 0], cars[state, 1]] = str(step % 10)
+        ending = "finishes" if len(steps) < len(states) else "crashes or stops"
+        summary = f"Without noise, the car {ending} on step {len(steps)}."
+        return "\n".join([*map(" ".join, cells), summary])
+
+
+def _describe(row: int, column: int, up: int, right: int) -> str:
+    return f"row {row}, column {column}, at speed {up} up and {right} right"
+
+
+def _outcomes(moves: Motion) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Next states, and their probabilities if the change is obeyed and if it is cancelled.
+
+    All are `[S, 9, start cells + 1]`. The obeyed move has the first outcome and the cancelled move
+    the last; a crash of either has all the outcomes but the other's. Two crashes share theirs.
+    """
+    finish, num_starts = len(moves.cars), len(moves.starts)
+    results = np.vstack([moves.results, np.full(len(CHANGES), finish)]).astype(np.int32)
+    chosen, coasted = results[..., None], results[:, [_NO_CHANGE], None]
+    chosen_crashes, coasted_crashes = chosen == CRASH, coasted == CRASH
+    slots = np.arange(num_starts + 1)
+    first, last = slots == 0, slots == num_starts
+
+    # Any run of num_starts outcomes lists each start once.
+    restarts = moves.starts[slots % num_starts].astype(np.int32)
+    next_states = np.where(first & ~chosen_crashes, chosen, restarts)
+    next_states = np.where(last & ~coasted_crashes, coasted, next_states)
+    obeyed = np.where(chosen_crashes, ~last / num_starts, first)
+    cancelled = np.where(coasted_crashes, ~first / num_starts, last)
+    return next_states, obeyed, cancelled
