@@ -1,0 +1,141 @@
+"""`solve` and `exact_values`."""
+
+from typing import Any
+
+import numpy as np
+
+from mcjax.core import checks
+from mcjax.core.policies import as_policy
+from mcjax.envs.base import Env, check_settings
+from mcjax.envs.mdp import MDP
+from mcjax.envs.tables import reachable
+from mcjax.exact.evaluation import evaluate_chain
+from mcjax.exact.graphs import row_numbers
+from mcjax.exact.horizon import best_plan, limited_values
+from mcjax.exact.iteration import PolicyIteration
+from mcjax.exact.linear import LONGEST_EPISODE
+from mcjax.exact.model import model_of
+from mcjax.exact.solution import Plan, Solution
+
+_REMEDY = "Give the environment a discount below 1, or pass horizon=."
+
+
+def solve(env: Env, *, epsilon: float = 0.0, horizon: int | None = None) -> Solution:
+    """The best policy and its values (Sutton and Barto, sections 4.3 and 5.4).
+
+        q(s, a) = E[R + discount * v(S')], with v(S') = 0 if the outcome terminates
+        v(s) = (1 - epsilon) * max_a q(s, a) + epsilon * mean_a q(s, a)
+
+    The policy earns the values that come with it, also at discount 1, where not every greedy
+    policy does. It has one greedy action in each state; ties go the same way on every call.
+
+    Args:
+        env: an `MDP`. Its `max_steps` plays no part.
+        epsilon: search only the policies that give each legal action `epsilon / |A(s)|` or more.
+        horizon: count only this many rewards. The best action then depends on the clock:
+            `.policy` is that of the first step, and `.plan[t]` holds the actions of step `t`.
+
+    Raises:
+        ValueError: at discount 1 with no horizon, if the best start value is not finite.
+    """
+    env, horizon = _checked("solve", env, horizon, epsilon=epsilon)
+    checks.check_fraction("epsilon", epsilon)
+    model, discount, epsilon = model_of(env), float(env.discount), float(epsilon)
+    if horizon is not None:
+        v, later, plan = best_plan(model, discount, epsilon, horizon)
+        return _solution(env, model.soft_policy(plan[0], epsilon), v, later, plan)
+    search = PolicyIteration.start(model, discount, epsilon)
+    doomed = search.parked & (np.asarray(env.start_probs) > 0)
+    if (gaining := search.run() & env.live_states).any():
+        raise ValueError(
+            f"The best return is unbounded: a policy can loop through {_name(env, gaining)} "
+            f"for ever, and gain reward on every lap. {_REMEDY}"
+        )
+    if doomed.any():
+        raise ValueError(
+            f"No {'epsilon-soft ' if epsilon else ''}policy has a finite value: from "
+            f"{_name(env, doomed)}, each can reach a loop that never ends and keeps paying. "
+            f"{_REMEDY}"
+        )
+    return _unlimited(env, model.soft_policy(search.actions, epsilon), "The best policy")
+
+
+def exact_values(env: Env, policy: Any, *, horizon: int | None = None) -> Solution:
+    """The values of `policy` (Sutton and Barto, section 4.1).
+
+        q(s, a) = E[R + discount * v(S')], with v(S') = 0 if the outcome terminates
+        v(s) = sum_a policy(s, a) * q(s, a)
+
+    At discount 1, a loop with no rewards is worth 0. A loop that keeps paying makes the entries
+    that lead to it -inf or +inf, or NaN where gains and losses leave the sum undefined.
+
+    Args:
+        env: an `MDP`. Its `max_steps` plays no part.
+        policy: probabilities `[S, A]`, or action numbers `[S]`.
+        horizon: count only this many rewards; in `q`, the first action's is one of them.
+
+    Raises:
+        ValueError: at discount 1 with no horizon, if a start leads to a loop that keeps paying.
+    """
+    env, horizon = _checked("exact_values", env, horizon, policy=policy)
+    policy = as_policy("policy", policy, env.legal_actions, env.live_states)
+    if horizon is None:
+        return _unlimited(env, policy, "The policy")
+    chain = model_of(env).under(policy)
+    return _solution(env, policy, *limited_values(chain, float(env.discount), horizon))
+
+
+def _checked(caller: str, env: Env, horizon: Any, **others: Any) -> tuple[MDP, int | None]:
+    for name, value in {"env": env, **others}.items():
+        # Flattening a long list of numbers just to look for tracers would be slow.
+        if checks.is_traced(value if name == "env" else checks.as_array(name, value)):
+            raise TypeError(
+                f"{name} is traced, but {caller} runs on the host in NumPy: call it outside "
+                "jit, vmap and grad, in a Python loop if there are several cases."
+            )
+    check_settings(env)
+    if not isinstance(env, MDP):
+        raise TypeError(
+            f"{caller} needs outcome tables, and {type(env).__name__} has only a step function: "
+            "build it with mcjax.MDP or mcjax.MDP.from_dense, or estimate its values with "
+            "mcjax.train."
+        )
+    return env, None if horizon is None else checks.check_count("horizon", horizon)
+
+
+def _unlimited(env: MDP, policy: np.ndarray, subject: str) -> Solution:
+    chain, starts = model_of(env).under(policy), np.asarray(env.start_probs) > 0
+    v, _, too_long, looping = evaluate_chain(chain, float(env.discount))
+    if not np.isfinite(v[starts]).all():
+        reached = reachable(starts, row_numbers(chain.moves), chain.moves.indices)
+        raise ValueError(
+            f"{subject} never ends once it reaches {_name(env, looping & reached)}, and rewards "
+            f"keep coming there, so it has no finite value. {_REMEDY}"
+        )
+    if too_long[starts].any():
+        raise ValueError(
+            f"{subject} almost never ends from {_name(env, too_long & starts)}: it can take "
+            f"{LONGEST_EPISODE:.0e} steps or more, too many to sum in float64. {_REMEDY}"
+        )
+    v = np.where(too_long, np.nan, v)
+    return _solution(env, policy, v, v)
+
+
+def _solution(
+    env: MDP, policy: np.ndarray, v: np.ndarray, later: np.ndarray, plan: Plan | None = None
+) -> Solution:
+    """Add `q`, from the values `later` `[S]` that follow the first step."""
+    model = model_of(env)
+    q = model.rewards + float(env.discount) * model.ahead(later)
+    q[~env.legal_actions] = np.nan
+    terminal, start_probs = env.terminal_states, np.asarray(env.start_probs, float)
+    q[terminal], v = 0, np.where(terminal, 0, v)
+    starts = start_probs > 0
+    return Solution(v, q, policy, float(np.average(v[starts], weights=start_probs[starts])), plan)
+
+
+def _name(env: MDP, states: np.ndarray) -> str:
+    """The first of `states`, by number and by the environment's own description."""
+    state = int(np.argmax(states))
+    plain, meaning = f"state {state}", env.describe_state(state)
+    return plain if meaning == plain else f"{plain} ({meaning})"
