@@ -2,6 +2,7 @@
 
 from mcjax.envs.base import Env
 from mcjax.envs.blackjack import Blackjack
+from mcjax.envs.check import check_env
 from mcjax.envs.grid import GridWorld
 from mcjax.envs.gymnasium import from_gymnasium
 from mcjax.envs.infinite_variance import InfiniteVariance
@@ -15,5 +16,6 @@ __all__ = [
     "GridWorld",
     "InfiniteVariance",
     "Racetrack",
+    "check_env",
     "from_gymnasium",
 ]

@@ -1,0 +1,180 @@
+"""A conformance check for environments."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mcjax.core import checks
+from mcjax.core.draws import random_bits
+from mcjax.envs.base import Env, check_settings
+from mcjax.envs.signatures import check_signatures, has_reset_to
+
+__all__ = ["check_env", "check_signatures"]
+
+_EPISODES = 1024
+_MOST_STEPS = 256
+_USE_THE_KEY = (
+    "draw random numbers only from the key, with jax.random, and keep changes in the state"
+)
+
+
+def check_env(env: Env, *, key: Array | None = None) -> None:
+    """Raise an error that names the method, the place and the remedy if `env` breaks the contract.
+
+    It checks the attributes and what the methods return. Then, under `jit` and `vmap`, it plays
+    random legal actions for up to 256 steps in 1,024 episodes from `reset`, and in episodes from
+    every live state if there is a `reset_to`. A fault that those do not reach goes unseen.
+    """
+    check_settings(env)
+    if checks.is_traced(env, key):
+        raise TypeError("check_env reads values, so it cannot be traced: call it outside jit.")
+    before = _global_generators()
+    trial = _Trial(env, check_signatures(env), jax.random.key(0) if key is None else key)
+    if _global_generators() != before:
+        raise ValueError(
+            f"{trial.name} uses random or numpy.random, whose draws jit turns into constants: "
+            f"{_USE_THE_KEY}."
+        )
+    live = np.flatnonzero(env.live_states).astype(np.int32)
+    if not len(live):
+        raise ValueError(
+            f"{trial.name} has no state to act in: action_mask is true for legal actions, and "
+            "terminal_states is true only where episodes have ended."
+        )
+    trial.play(trial.call("reset"), "reset")
+    if has_reset_to(env):
+        # Whole batches of one size, so that nothing compiles again.
+        for wanted in np.resize(live, (-(-len(live) // _EPISODES), _EPISODES)):
+            trial.play_from(wanted, steps=_MOST_STEPS * _EPISODES // max(len(live), _EPISODES))
+
+
+class _Trial:
+    """Runs batches of episodes, and checks every value on the host."""
+
+    def __init__(self, env: Env, state_types: Any, key: Array) -> None:
+        self.env, self.name = env, type(env).__name__
+        self.rng = np.random.default_rng(np.asarray(random_bits(key, (4,))))
+        self.legal, self.live = env.legal_actions, env.live_states
+        self.on_device = jax.device_put(env)
+        self.state_types = state_types
+        # Each is traced twice, since a side effect happens only while tracing.
+        self.copies = {
+            method: (self._compile(method), self._compile(method))
+            for method in ("reset", "reset_to", "step", "observe")
+        }
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """One method's results for a batch."""
+        bits = self.rng.integers(2**32, size=_EPISODES, dtype=np.uint32)
+        first, second = (copy(self.on_device, bits, *arguments) for copy in self.copies[method])
+        if not all(jax.tree.leaves(jax.tree.map(_same, first, second))):
+            raise ValueError(
+                f"{self.name}.{method} gives different results for the same arguments: "
+                f"{_USE_THE_KEY}."
+            )
+        return first
+
+    def play_from(self, wanted: np.ndarray, *, steps: int) -> None:
+        state = self.call("reset_to", wanted)
+        index = np.asarray(self.call("observe", state))
+        if (wrong := index != wanted).any():
+            raise ValueError(
+                f"{self.name}.reset_to(key, {wanted[wrong][0]}) gives a state whose number is "
+                f"{index[wrong][0]}: make reset_to the inverse of observe, or list the states "
+                "that no episode acts in as terminal_states."
+            )
+        self.play(state, "reset_to", steps=max(steps, 1))
+
+    def play(self, state: Any, method: str, *, steps: int = _MOST_STEPS) -> None:
+        """Act at random from the states that `method` gave, until the episodes end."""
+        running = np.ones(_EPISODES, bool)
+        index = np.asarray(self.call("observe", state))
+        self._check_states(index, running, running, lambda _: f"{self.name}.{method}")
+        for _ in range(min(steps, self.env.max_steps)):
+            state, index, running = self._advance(state, index, running)
+            if not running.any():
+                break
+
+    def _advance(
+        self, state: Any, index: np.ndarray, running: np.ndarray
+    ) -> tuple[Any, np.ndarray, np.ndarray]:
+        legal = self.legal[np.where(running, index, 0)]
+        action = np.argmax(legal + self.rng.random(legal.shape), -1).astype(np.int32)
+        state, reward, terminated = self.call("step", state, action)
+        reward, going_on = np.asarray(reward, float), running & ~np.asarray(terminated)
+
+        def source(lane: int) -> str:
+            return f"{self.name}.step, in state {index[lane]} with action {action[lane]},"
+
+        if (wrong := running & ~np.isfinite(reward)).any():
+            lane = int(wrong.argmax())
+            raise ValueError(f"{source(lane)} gives the reward {reward[lane]}: keep it finite.")
+        next_index = np.asarray(self.call("observe", state))
+        self._check_states(next_index, running, going_on, source)
+        return state, next_index, going_on
+
+    def _check_states(
+        self,
+        index: np.ndarray,
+        reached: np.ndarray,
+        acting: np.ndarray,
+        source: Callable[[int], str],
+    ) -> None:
+        last = self.env.num_states - 1
+        safe = np.where((index >= 0) & (index <= last), index, 0)
+        for wrong, fault in (
+            (
+                reached & (safe != index),
+                f"but states are numbered 0 to {last}, the last state of an episode included: "
+                "raise num_states, or keep observe within it",
+            ),
+            (
+                acting & ~self.legal[safe].any(-1),
+                "where action_mask leaves no legal action: allow one, or end the episode there",
+            ),
+            (
+                acting & ~self.live[safe],
+                "which is in terminal_states, and the episode goes on: end it there, or take the "
+                "state out of terminal_states",
+            ),
+        ):
+            if wrong.any():
+                lane = int(wrong.argmax())
+                raise ValueError(f"{source(lane)} gives state {index[lane]}, {fault}.")
+
+    def _compile(self, method: str) -> Callable[..., Any]:
+        def cast(state: Any) -> Any:
+            return jax.tree.map(lambda x, like: _cast(x, like.dtype), state, self.state_types)
+
+        def call(env: Env, bits: Array, *arguments: Any) -> Any:
+            if method == "observe":
+                return env.observe(*arguments)
+            result = getattr(env, method)(env._key(bits), *arguments)
+            return (cast(result[0]), *result[1:]) if method == "step" else cast(result)
+
+        return jax.jit(lambda env, *batch: jax.vmap(lambda *one: call(env, *one))(*batch))
+
+
+def _is_key(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _cast(value: Any, dtype: Any) -> Array:
+    array = jnp.asarray(value)
+    return array if _is_key(array) else array.astype(dtype)
+
+
+def _same(first: Array, second: Array) -> bool:
+    if _is_key(first):
+        first, second = jax.random.key_data(first), jax.random.key_data(second)
+    return np.asarray(first).tobytes() == np.asarray(second).tobytes()
+
+
+def _global_generators() -> tuple[Any, ...]:
+    _, words, *position = np.random.get_state()
+    return random.getstate(), np.asarray(words).tobytes(), position
