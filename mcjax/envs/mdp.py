@@ -129,17 +129,23 @@ class MDP(Env):
 
         xp: Any = jnp if checks.is_traced(probs, rewards, ends) else np
         ends = xp.asarray(ends, bool)
-        probs = xp.where(ends[:, None, None], np.eye(num_states, dtype=bool)[:, None], probs)
-        rewards = xp.where(ends.reshape(-1, *[1] * (rewards.ndim - 1)), 0, rewards)
-        checks.check_distributions("transitions", probs, required=legal.astype(bool))
-        checks.check_entries("rewards", rewards, ~xp.isfinite(rewards), "rewards must be finite")
+        unread = ends[:, None, None]
+        remedy = "probabilities must be numbers of at least 0"
+        checks.check_entries("transitions", probs, ~((probs >= 0) | unread), remedy)
+        fine = xp.isfinite(rewards) | ends.reshape(-1, *[1] * (rewards.ndim - 1))
+        checks.check_entries("rewards", rewards, ~fine, "rewards must be finite")
+
+        # Only the outcomes that can happen are copied, as the dense tables can be large.
+        impossible = xp.where(unread, ~np.eye(num_states, dtype=bool)[:, None], probs == 0)
+        width = max(num_states - impossible.sum(-1).min(), 1) if xp is np else num_states
+        next_states = xp.argsort(impossible, axis=-1, stable=True)[..., :width].astype(np.int32)
         rewards = xp.broadcast_to(rewards.reshape(*probs.shape[:2], -1), probs.shape)
-        width = max((probs > 0).sum(-1).max(), 1) if xp is np else num_states
-        next_states = xp.argsort(probs == 0, axis=-1, stable=True)[..., :width]
+        probs = xp.where(unread, np.arange(width) == 0, xp.take_along_axis(probs, next_states, -1))
+        checks.check_distributions("transitions", probs, required=legal.astype(bool))
         return MDP(
-            xp.take_along_axis(probs, next_states, -1),
+            probs,
             next_states,
-            xp.take_along_axis(rewards, next_states, -1),
+            xp.where(unread, 0, xp.take_along_axis(rewards, next_states, -1)),
             ends[next_states],
             start_probs,
             discount=discount,
