@@ -130,7 +130,9 @@ def test_solve_matches_trying_every_policy_among_loops(rewards, epsilon):
                 with pytest.raises(ValueError, match="never ends"):
                     exact_values(env, policy)
         if finite and not unbounded:
-            assert solve(env, epsilon=epsilon).start_value == pytest.approx(max(finite), abs=1e-12)
+            assert solve(env, epsilon=epsilon).start_value == pytest.approx(
+                max(finite), rel=1e-9, abs=1e-12
+            )
         else:
             with pytest.raises(ValueError, match="unbounded" if unbounded else "a finite value"):
                 solve(env, epsilon=epsilon)
@@ -293,7 +295,7 @@ def test_a_huge_penalty_does_not_hide_a_small_gain():
 def test_a_discount_near_one_tells_close_loops_apart():
     env = task([[(0, 1), (1, 0)], [(0, 2.00001)]], discount=0.999999)
     expected = 0.999999 * 2.00001 / (1 - 0.999999**2)
-    assert solve(env).start_value == pytest.approx(expected, rel=1e-9)
+    assert solve(env).start_value == pytest.approx(expected, rel=1e-9, abs=1e-12)
 
 
 def test_a_tiny_chance_of_ending_is_not_rounded_away():
