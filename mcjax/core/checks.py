@@ -17,6 +17,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_tracing(*trees: Any) -> bool:
+    """Whether a computation on `trees` would be traced; inside `jit` even constants are."""
+    return is_traced(trees) or is_traced(jax.lax.neg(np.int32(0)))
+
+
 def as_array(name: str, value: Any) -> Any:
     """A NumPy array of the numbers in `value`, or a JAX array if they are traced."""
     try:
@@ -61,7 +66,7 @@ def check_fraction(name: str, value: Any) -> None:
     check_entries(name, array, ~((array >= 0) & (array <= 1)), "give a number in [0, 1]")
 
 
-def check_count(name: str, value: Any, *, least: int = 1) -> int:
+def check_count(name: str, value: Any, *, least: int = 1, most: float = np.inf) -> int:
     """Require a whole number that is known before tracing; 1e6 counts as one."""
     if is_traced(value):
         raise TypeError(f"{name} is traced, but must be a Python int: make it a static argument.")
@@ -69,6 +74,8 @@ def check_count(name: str, value: Any, *, least: int = 1) -> int:
     is_number = isinstance(number, numbers.Real) and not isinstance(number, bool)
     if not (is_number and float(number).is_integer() and float(number) >= least):
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    if int(number) > most:
+        raise ValueError(f"{name} is {int(number):,}, above the limit of {most:,}: give less.")
     return int(number)
 
 
@@ -93,3 +100,21 @@ def check_distributions(name: str, probs: Any, *, required: Any = True) -> None:
             f"{subscript(name, place)} sums to {sums[place]:.6g}, not 1: give probabilities, "
             "or divide by their sum."
         )
+
+
+def check_key(key: Any) -> None:
+    dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
+    typed = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    if not ((typed and shape == ()) or (not typed and dtype == np.uint32 and np.ndim(key) == 1)):
+        got = repr(key) if not shape else f"an array of shape {shape}"
+        raise TypeError(
+            f"key must be one JAX random key, such as jax.random.key(0); got {got}. Map over "
+            "several with jax.vmap."
+        )
+
+
+def check_size(name: str, value: Any) -> None:
+    """Require one finite number of at least 0."""
+    array = as_array(name, value)
+    check_shape(name, array, (), "one number, of shape")
+    check_entries(name, array, ~((array >= 0) & (array < np.inf)), "give a finite number of at least 0")

@@ -1,5 +1,6 @@
 """Turning 32 random bits into a choice, and looking tables up without bounds checks."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -35,3 +36,17 @@ def second_coordinate(bits: Array) -> Array:
     a random word a step.
     """
     return bits * np.uint32(0x9E3779B9)
+
+
+def fast_key(bits: Array) -> Array:
+    """A key made of one random word. Philox draws several times faster than JAX's default."""
+    return jax.random.wrap_key_data(bits[None], impl="philox2x32")
+
+
+def call_with_key(method: Callable[..., Any], bits: Array, *args: Any) -> Any:
+    """`method(key, *args)`, with a key made of `bits`."""
+    try:
+        return method(fast_key(bits), *args)
+    except NotImplementedError:
+        # A few samplers, such as jax.random.poisson, accept only Threefry keys.
+        return method(jax.random.wrap_key_data(jnp.stack([bits, bits]), impl="threefry2x32"), *args)

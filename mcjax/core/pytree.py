@@ -31,7 +31,7 @@ def struct(cls: type[T]) -> type[T]:
     own_init = "__init__" in vars(cls) or (inherited is not None and not inherited.init)
     dataclasses.dataclass(frozen=True, eq=False, repr=False, init=not own_init)(cls)
     if cls.__repr__ is object.__repr__:
-        cls.__repr__ = _short_repr  # type: ignore[assignment]
+        cls.__repr__ = _short_repr  # type: ignore[method-assign]
     fields = dataclasses.fields(cls)  # type: ignore[arg-type]
     statics = [field.name for field in fields if _is_static(field)]
     leaves = [field.name for field in fields if field.name not in statics]

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from mcjax.core import checks
-from mcjax.core.draws import random_bits
+from mcjax.core.draws import call_with_key, random_bits
 from mcjax.core.policies import as_policy
 from mcjax.envs.arguments import as_position
 
@@ -105,14 +105,11 @@ class Env:
 
     def _reset_many(self, key: Array, shape: tuple[int, int]) -> Any:
         """First states with leading axes `shape`. `MDP` has a faster way."""
-        return jax.vmap(jax.vmap(lambda bits: self.reset(self._key(bits))))(random_bits(key, shape))
+        return jax.vmap(jax.vmap(lambda bits: call_with_key(self.reset, bits)))(random_bits(key, shape))
 
     def _step_with_bits(self, bits: Array, state: Any, action: Array) -> tuple[Any, Any, Any]:
         """`step`, given the 32 random bits that also chose the action. `MDP` has a faster way."""
-        return self.step(self._key(bits), state, action)
-
-    def _key(self, bits: Array) -> Array:
-        return jax.random.wrap_key_data(jnp.asarray(bits)[None], impl="philox2x32")
+        return call_with_key(self.step, bits, state, action)
 
 
 def check_settings(env: Env) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from mcjax.core import checks
-from mcjax.core.draws import random_bits
+from mcjax.core.draws import call_with_key, random_bits
 from mcjax.envs.base import Env, check_settings
 from mcjax.envs.signatures import check_signatures, has_reset_to
 
@@ -154,7 +154,7 @@ class _Trial:
         def call(env: Env, bits: Array, *arguments: Any) -> Any:
             if method == "observe":
                 return env.observe(*arguments)
-            result = getattr(env, method)(env._key(bits), *arguments)
+            result = call_with_key(getattr(env, method), bits, *arguments)
             return (cast(result[0]), *result[1:]) if method == "step" else cast(result)
 
         return jax.jit(lambda env, *batch: jax.vmap(lambda *one: call(env, *one))(*batch))

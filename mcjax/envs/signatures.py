@@ -32,7 +32,7 @@ def check_signatures(env: Env) -> Any:
     """
     _check_fields(env)
     name = type(env).__name__
-    key = jax.eval_shape(lambda: env._key(jnp.uint32(0)))
+    key = jax.eval_shape(lambda: jax.random.key(0))
     number = ShapeDtypeStruct((), jnp.int32)
 
     state = _trace(env, "reset", key)

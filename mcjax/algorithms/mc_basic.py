@@ -1,0 +1,108 @@
+"""MC Basic (Zhao, algorithm 5.1): policy iteration, with Q estimated from episodes."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mcjax.algorithms.control import LARGEST_BATCH, ControlState, Greedy
+from mcjax.algorithms.exploring_starts import every_pair
+from mcjax.algorithms.steps import pair_visits
+from mcjax.core import checks
+from mcjax.core.episodes import Episodes
+from mcjax.core.pytree import assign, replace, struct
+from mcjax.envs.base import Env
+from mcjax.estimation.averaging import add_returns
+from mcjax.estimation.table import Table
+from mcjax.sampling.behavior import Behavior, Starts
+
+
+@struct
+class Iteration:
+    """The policy evaluation that is under way."""
+
+    q: Table  # [S, A]
+    starts: Starts
+    done: Array  # episodes so far
+    size: Array  # episodes in all
+
+
+@struct
+class MCBasic(Greedy):
+    """Evaluate the policy afresh with episodes from every legal pair, then make it greedy.
+
+    The result holds the last whole iteration; a partial one improves nothing. The environment
+    needs `reset_to`.
+
+    Args:
+        episodes_per_pair: the least number of episodes from each pair in an iteration.
+        growth: an iteration takes at least this share of the episodes so far, so that the
+            estimates sharpen as the policy settles. 0 keeps iterations the same size.
+
+    The other arguments are `initial_q`, `initial_policy`, `ties` and `at_cut`, as for
+    `ExploringStarts`.
+    """
+
+    episodes_per_pair: Any = 1
+    growth: float = 0.25
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.check_fraction("growth", self.growth)
+        if not checks.is_traced(self.episodes_per_pair):
+            assign(self, episodes_per_pair=checks.check_count("episodes_per_pair", self.episodes_per_pair))
+
+    @classmethod
+    def textbook(cls, episodes_per_pair: Any = 1, **options: Any) -> Self:
+        """The pseudocode: iterations of one size, and episodes of at most `env.max_steps` steps."""
+        return cls(episodes_per_pair, **{"growth": 0, "ties": "keep", "at_cut": "keep", **options})
+
+    def blank_state(self, env: Env) -> ControlState:
+        state = super().blank_state(env)
+        return replace(state, extra=self._next_iteration(state, every_pair(env)))
+
+    def _next_iteration(self, state: ControlState, starts: Starts) -> Iteration:
+        grown = self.growth * state.num_episodes.approximate() / starts.count
+        per_pair = jnp.minimum(jnp.maximum(self.episodes_per_pair, grown), 2**30 // starts.count)
+        size = per_pair.astype(jnp.int32) * starts.count
+        return Iteration(Table.empty(state.legal.shape), starts, jnp.int32(0), size)
+
+    def behavior(self, state: ControlState) -> Behavior:
+        starts = replace(state.extra.starts, turn=state.extra.done % state.extra.starts.count)
+        return Behavior(state.policy, starts=starts, follow_tails=False)
+
+    def batch_size(self, state: ControlState, asked: int | None) -> Array:
+        return jnp.minimum(self.episodes_left(state), asked or LARGEST_BATCH)
+
+    def episodes_left(self, state: ControlState) -> Array:
+        """How many more episodes the iteration needs."""
+        return state.extra.size - state.extra.done
+
+    def evaluate(self, state: ControlState, episodes: Episodes) -> ControlState:
+        iteration, count = state.extra, episodes.metrics.num_episodes
+        returns = episodes.step_returns(state.discount, self.values_at_cut(state, episodes, state.policy))
+        visits = pair_visits(episodes, state.policy, "initial")
+        q = add_returns(iteration.q, visits, returns, num_rows=episodes.num_rows)
+        iteration = replace(iteration, q=q, done=iteration.done + count)
+        return replace(state, extra=iteration, num_episodes=state.num_episodes + count)
+
+    def improve(self, state: ControlState) -> ControlState:
+        evaluated = replace(state, q=state.extra.q)
+        improved = replace(
+            evaluated,
+            policy=self.improved(evaluated, evaluated.q.estimate),
+            extra=self._next_iteration(state, state.extra.starts),
+        )
+        whole = self.episodes_left(state) <= 0
+        return jax.tree.map(lambda new, old: jnp.where(whole, new, old), improved, state)
+
+    def at_rest(self, state: ControlState) -> Array:
+        return state.extra.done == 0
+
+    def diagnose(self, state: ControlState, estimates: Any) -> list[str]:
+        if state.q.visits.exact().any():
+            return []
+        return [
+            f"No iteration was finished: raise num_episodes to several times {int(state.extra.size):,}."
+        ]

@@ -1,0 +1,89 @@
+"""Off-policy control by weighted importance sampling (Sutton and Barto, section 5.7)."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mcjax.algorithms.base import Estimates
+from mcjax.algorithms.control import ControlState
+from mcjax.algorithms.on_policy_control import Soft
+from mcjax.algorithms.steps import check_behavior_probs, check_coverage, pair_visits
+from mcjax.core import checks
+from mcjax.core.episodes import Episodes
+from mcjax.core.policies import as_policy
+from mcjax.core.pytree import assign, replace, struct
+from mcjax.core.schedules import Schedule
+from mcjax.envs.base import Env
+from mcjax.estimation.averaging import add_returns
+from mcjax.estimation.importance import Weighted, importance_returns, log_ratios
+
+
+@struct
+class OffPolicyControl(Soft):
+    """Learn the greedy policy's Q from the episodes of a soft policy.
+
+    A return counts with the importance ratio of the steps after it, so an episode teaches only
+    from its last action that was not greedy.
+
+    Args:
+        epsilon: the behaviour is epsilon-greedy in Q, unless `behavior` is given.
+        behavior: a fixed policy `[S, A]` that gives every legal action some probability.
+        options: those of `OnPolicyControl`, but for `step_size`.
+    """
+
+    behavior_policy: Any = None
+
+    def __init__(self, epsilon: Schedule | None = None, *, behavior: Any = None, **options: Any) -> None:
+        if options.get("step_size") is not None:
+            raise ValueError("OffPolicyControl weighs its returns, and takes no step_size: use forgetting.")
+        Soft.__init__(self, *(() if epsilon is None else (epsilon,)), **options)
+        assign(self, behavior_policy=None if behavior is None else checks.as_array("behavior", behavior))
+
+    @classmethod
+    def textbook(cls, epsilon: Schedule = 0.1, **options: Any) -> Self:
+        """The pseudocode, which counts every visit. `options` are the constructor's."""
+        return super().textbook(epsilon, **{"visits": "every", **options})
+
+    def _fixed_behavior(self, env: Env) -> Any:
+        if self.behavior_policy is None:
+            return None
+        legal, live = env.legal_actions, env.live_states
+        behavior = as_policy("behavior", self.behavior_policy, legal, live)
+        return check_coverage(behavior, legal & live[:, None], "may be the best")
+
+    def check(self, env: Env) -> None:
+        super().check(env)
+        self._fixed_behavior(env)
+
+    def blank_state(self, env: Env) -> ControlState:
+        return replace(super().blank_state(env), extra=(self._fixed_behavior(env), jnp.zeros(2)))
+
+    def soft_policy(self, state: ControlState) -> Array:
+        return super().soft_policy(state) if state.extra[0] is None else state.extra[0]
+
+    def log_ratio(self, target_prob: Array, behavior_prob: Array) -> Array:
+        return jnp.log(target_prob / behavior_prob)
+
+    def learn(self, state: ControlState, episodes: Episodes, step_size: Array | None) -> ControlState:
+        # The target stays frozen through the batch. Changing it at each step, as the pseudocode
+        # does, stops after a step or two wherever an untried action looks best.
+        at_cut = self.values_at_cut(state, episodes, state.policy)
+        tails = None
+        if at_cut is not None:
+            tails = Weighted(jnp.where(episodes.cut, at_cut, 0), jnp.zeros_like(at_cut))
+        _, weighted = importance_returns(
+            episodes.rewards,
+            log_ratios(episodes, state.policy),
+            state.discount,
+            ends=episodes.ends,
+            tails=tails,
+            num_rows=episodes.num_rows,
+        )
+        visits = pair_visits(episodes, state.policy, self.visits)
+        visits = visits._replace(counted=visits.counted & (weighted.log_weights != -jnp.inf))
+        return replace(state, q=add_returns(state.q, visits, *weighted, num_rows=episodes.num_rows))
+
+    def check_episodes(self, episodes: Episodes) -> None:
+        check_behavior_probs(episodes)

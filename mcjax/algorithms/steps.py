@@ -1,0 +1,54 @@
+"""Small pieces that several algorithms share."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mcjax.core import checks
+from mcjax.core.episodes import Episodes
+from mcjax.estimation.sequential import read_entry, write_entry
+from mcjax.estimation.table import Table
+from mcjax.estimation.visits import Visits, find_visits
+
+
+def state_visits(episodes: Episodes, policy: Array, rule: str) -> Visits:
+    """The visits that count toward V, in a task whose policies are shaped like `policy`."""
+    return find_visits(episodes, episodes.states, len(policy), rule)
+
+
+def pair_visits(episodes: Episodes, policy: Array, rule: str) -> Visits:
+    """The visits that count toward Q."""
+    return find_visits(episodes, episodes.states * policy.shape[1] + episodes.actions, policy.size, rule)
+
+
+def add_one_return(
+    table: Table, entry: Array, counted: Array, value: Array, log_weight: Array, step_size: Array | None
+) -> Table:
+    """The table with one return averaged into the flat index `entry`, if it is `counted`."""
+    index = (entry,) if table.mean.ndim == 1 else jnp.divmod(entry, table.mean.shape[1])
+    old, new = read_entry(table, *index), Table.single(value, log_weight, counted)
+    return write_entry(table, old.merge(new) if step_size is None else old.step_toward(new, step_size), *index)
+
+
+def check_coverage(behavior: Any, needed: Any, reason: str) -> Any:
+    """Require that `behavior` `[S, A]` can take every `needed` action, and return it.
+
+    If it is traced, rows that fail turn to NaN, which the sampler reports.
+    """
+    missing = needed & (behavior == 0)
+    if checks.is_traced(missing):
+        return jnp.where(missing, jnp.nan, behavior)
+    if missing.any():
+        state, action = checks.first_place(missing)
+        raise ValueError(
+            f"behavior never takes action {action} in state {state}, which {reason}: importance "
+            "sampling needs coverage, so give that action a probability above 0."
+        )
+    return behavior
+
+
+def check_behavior_probs(episodes: Episodes) -> None:
+    if np.isnan(episodes.behavior_probs).any():
+        raise ValueError("The episodes have no behavior_probs, which importance sampling needs.")

@@ -1,0 +1,116 @@
+"""Everything that depends on the hardware or the compiler: sizes, limits and loop fusion."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+from jax.custom_batching import sequential_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+T = TypeVar("T")
+
+MAX_PAIRS = 2**26
+MAX_STEP_SLOTS = 2**28
+_BYTES_A_PAIR, _BYTES_A_STEP_SLOT = 160, 32
+
+
+class Sizes(NamedTuple):
+    lanes: int  # episodes that run at once
+    chunk_steps: int  # steps sampled before they reach the tables
+    part_steps: int  # steps in one thread's share of a prediction run
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def sizes() -> Sizes:
+    # On CPU a fused loop is as fast with 32 lanes as with more, and few lanes wait less for the
+    # last episode. The accelerator sizes are a guess that no measurement backs yet.
+    return Sizes(32, 2**16, 2**21) if on_cpu() else Sizes(2**13, 2**22, 2**25)
+
+
+def num_threads() -> int:
+    if not on_cpu():
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_table_size(num_states: int, num_actions: int) -> None:
+    if (pairs := num_states * num_actions) > MAX_PAIRS:
+        raise ValueError(
+            f"num_states x num_actions is {pairs:,}, above the limit of {MAX_PAIRS:,}; the tables "
+            f"would need about {pairs * _BYTES_A_PAIR / 1e9:,.0f} GB of memory. Merge states in "
+            "observe."
+        )
+
+
+def check_buffer_size(step_slots: int, remedy: str) -> None:
+    if step_slots > MAX_STEP_SLOTS:
+        raise ValueError(
+            f"These episodes need room for {step_slots:,} steps at once, above the limit of "
+            f"{MAX_STEP_SLOTS:,}: about {step_slots * _BYTES_A_STEP_SLOT / 1e9:,.0f} GB of memory. "
+            f"{remedy}."
+        )
+
+
+def run_by_run(function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)`, such that on CPU `vmap` runs its cases one after another.
+
+    A mapped loop of varying length copies its whole state at every step, and waits for its
+    slowest case. `function` may close over traced values.
+    """
+    if not on_cpu():
+        return function(*args)
+    return _call_traced(function, args, lambda call, jaxpr: call)
+
+
+def fused(function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)`, with its loops compiled whole on CPU.
+
+    Newer XLA does this by itself. That of jax 0.10 dispatches each operation of each iteration,
+    which is several times slower on few lanes, unless the call is marked.
+    """
+    if not on_cpu() or jax.__version_info__ >= (0, 11):
+        return function(*args)
+
+    def mark(call: Callable[..., Any], jaxpr: Jaxpr) -> Callable[..., Any]:
+        if not _can_fuse(jaxpr):
+            return call
+        return lambda *values: set_xla_metadata(
+            jax.jit(call)(*values), xla_cpu_small_call="true", inlineable="false"
+        )
+
+    return _call_traced(function, args, mark)
+
+
+def _call_traced(function: Callable[..., T], args: Any, wrap: Callable[..., Any]) -> T:
+    # Tracing first turns the values that `function` uses, and no others, into arguments.
+    closed, shapes = jax.make_jaxpr(functools.partial(function, *args), return_shape=True)()
+    call = wrap(lambda *values: jax.core.eval_jaxpr(closed.jaxpr, values), closed.jaxpr)
+    return jax.tree.unflatten(jax.tree.structure(shapes), sequential_vmap(call)(*closed.consts))
+
+
+# What XLA can emit inside a fused call; a user's step function may hold anything else.
+_FUSIBLE = frozenset(
+    """
+    abs add and argmax argmin broadcast_in_dim bitcast_convert_type ceil clamp clz concatenate cond
+    convert_element_type copy cos cumsum custom_jvp_call div dynamic_slice dynamic_update_slice eq
+    erf erf_inv exp exp2 expm1 floor gather ge gt integer_pow iota is_finite jit le log log1p
+    logistic lt max min mul mulhi ne neg nextafter not or pad population_count pow random_bits
+    random_fold_in random_split random_unwrap random_wrap reduce_and reduce_max reduce_min
+    reduce_or reduce_sum rem reshape rev round rsqrt scan select_n shift_left
+    shift_right_arithmetic shift_right_logical sign sin slice split sqrt square squeeze stack
+    stop_gradient sub tanh transpose unstack while xor
+    """.split()  # noqa: SIM905
+)
+
+
+def _can_fuse(jaxpr: Jaxpr) -> bool:
+    return all(
+        equation.primitive.name in _FUSIBLE and all(map(_can_fuse, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )

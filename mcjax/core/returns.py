@@ -1,0 +1,44 @@
+"""Discounted returns."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from mcjax.core import checks
+from mcjax.core.rows import scan_back
+
+
+def returns(rewards: Any, discount: ArrayLike, *, ends: Any = None, num_rows: Any = None) -> Array:
+    """`G[t] = R[t+1] + discount * G[t+1]`, by a reversed scan (Sutton and Barto, eq. 3.9).
+
+    Args:
+        rewards: `[time, ...]`, where `rewards[t]` follows the action at time t.
+        discount: in [0, 1].
+        ends: booleans `[time, ...]`, true at each episode's last step. By default the rewards
+            are those of one episode.
+        num_rows: look at only the first rows, for a buffer that is not full.
+
+    Returns:
+        `[time, ...]`.
+    """
+    checks.check_fraction("discount", discount)
+    rewards = jnp.asarray(rewards, float)
+
+    def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        reward, end = row
+        total = reward + discount * jnp.where(end, 0, later)
+        return total, total
+
+    rows = rewards, as_ends(ends, rewards)
+    return scan_back(step, jnp.zeros(rewards.shape[1:]), rows, num_rows)
+
+
+def as_ends(ends: Any, rewards: Array) -> Array:
+    if rewards.ndim == 0:
+        raise ValueError("rewards is one number; it must be an array [time, ...].")
+    if ends is None:
+        return jnp.zeros(rewards.shape, bool)
+    checks.check_shape("ends", ends, rewards.shape, "the shape of rewards")
+    return jnp.asarray(ends, bool)

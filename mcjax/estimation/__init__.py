@@ -1,0 +1,1 @@
+"""From episodes to tables: visits, importance weights and running means."""

@@ -1,0 +1,138 @@
+"""Adding a batch of returns to a table.
+
+Float32 sums drift when they grow long. So the batch is cut into segments, each is summed twice
+(once for a rough mean, once about it), and the table merges them with compensation.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mcjax.core import rows
+from mcjax.core.counts import Count
+from mcjax.core.draws import lookup
+from mcjax.core.pytree import replace
+from mcjax.estimation.table import Table
+from mcjax.estimation.visits import Visits
+
+SEGMENT_STEPS = 2**16
+
+
+class _Samples(NamedTuple):
+    """Fields are `[time, lane]`. A sample's weight is `count * exp(log_weight)`."""
+
+    entries: Array
+    counts: Array  # the visits that each sample stands for; booleans if never more than one
+    values: Array
+    log_weights: Array | None
+
+
+def add_returns(
+    table: Table,
+    visits: Visits,
+    returns: Array,
+    log_weights: Array | None = None,
+    *,
+    num_rows: Array,
+    step_size: Array | None = None,
+) -> Table:
+    """The table with `returns` `[time, lane]` averaged into the entries that `visits` names."""
+    shape, size = table.mean.shape, table.mean.size
+    samples = _Samples(visits.entries, visits.counted, returns, log_weights)
+    num_blocks = rows.count_blocks(samples, num_rows)
+    if visits.leaders is not None:
+        samples = _one_per_episode(samples, visits.leaders, num_blocks)
+    # A large table gets longer segments, or merging would cost more than summing.
+    steps = min(max(SEGMENT_STEPS, 4 * size), 2**22)
+    span = max(steps // (rows.block_rows(samples) * returns.shape[1]), 1)
+
+    def add_segment(segment: Array, total: Table) -> Table:
+        blocks = segment * span, jnp.minimum((segment + 1) * span, num_blocks)
+        return total.merge(_summarize(samples, size, blocks))
+
+    total = table.reshape(size) if step_size is None else Table.empty((size,))
+    total = lax.fori_loop(jnp.int32(0), -(-num_blocks // span), add_segment, total).reshape(*shape)
+    return total if step_size is None else table.step_toward(total, step_size)
+
+
+def _summarize(samples: _Samples, size: int, blocks: tuple[Any, Any]) -> Table:
+    counts, log_scale, weight, centre = _rough_means(samples, size, blocks)
+    plain = samples.log_weights is None and samples.counts.dtype == bool
+
+    def about_centre(block: _Samples) -> tuple[Array, ...]:
+        weights = _weights(block, log_scale)
+        gaps = _times(weights, block.values - lookup(centre, block.entries))
+        # With weights of 0 and 1, the other two sums are already known.
+        return (gaps, gaps * gaps) if plain else (gaps, gaps * gaps, weights * gaps, weights * weights)
+
+    sums = _sum_by_entry(about_centre, samples, size, blocks)
+    sums = (*sums, sums[0], weight) if plain else sums
+    shift, spread, cross, weight_square = (total / jnp.where(weight > 0, weight, 1) for total in sums)
+    log_scale, zero = jnp.where(weight == 0, -jnp.inf, log_scale), jnp.zeros(size)
+    rough = Table(Count.of(counts), log_scale, weight, centre, zero, zero, weight_square, cross, spread)
+    _, cross, spread = rough.moments(shift)
+    mean = centre + shift
+    return replace(rough, mean=mean, mean_error=shift - (mean - centre), cross=cross, spread=spread)
+
+
+def _one_per_episode(samples: _Samples, leaders: Array, num_blocks: Array) -> _Samples:
+    """Pool each episode's visits to an entry at the first of them: they are not independent."""
+    shape, by_leader = leaders.shape, samples._replace(entries=leaders)
+    counts, log_scale, weight, means = _rough_means(by_leader, leaders.size, (jnp.int32(0), num_blocks))
+    log_weights = None
+    if samples.log_weights is not None:
+        log_weights = (log_scale + jnp.log(weight / jnp.maximum(counts, 1))).reshape(shape)
+    return _Samples(samples.entries, counts.reshape(shape), means.reshape(shape), log_weights)
+
+
+def _rough_means(samples: _Samples, size: int, blocks: tuple[Any, Any]) -> tuple[Array, ...]:
+    """Each entry's count, log scale, total weight and mean."""
+    log_scale = jnp.zeros(size)
+    if samples.log_weights is not None:
+        # Each entry is scaled by its own largest weight, so that none overflows or underflows.
+        def raise_scale(largest: Array, block: _Samples) -> Array:
+            counted = jnp.where(block.counts > 0, block.log_weights, -jnp.inf)  # type: ignore[arg-type]
+            return largest.at[block.entries.ravel()].max(counted.ravel(), **_CHECKED)
+
+        log_scale = rows.fold_blocks(raise_scale, log_scale - jnp.inf, samples, blocks)
+
+    def terms(block: _Samples) -> tuple[Array, ...]:
+        weights = _weights(block, log_scale)
+        sums = block.counts.astype(jnp.int32), _times(weights, block.values)
+        return sums if block.log_weights is None else (*sums, weights)
+
+    counts, total, *weights = _sum_by_entry(terms, samples, size, blocks)
+    weight = weights[0] if weights else counts.astype(float)
+    return counts, log_scale, weight, total / jnp.where(weight > 0, weight, 1)
+
+
+def _weights(block: _Samples, log_scale: Array) -> Array:
+    if block.log_weights is None:
+        return block.counts.astype(float)
+    relative = jnp.exp(block.log_weights - lookup(log_scale, block.entries))
+    return jnp.where((block.counts > 0) & (block.log_weights != -jnp.inf), block.counts * relative, 0)
+
+
+def _times(weights: Array, values: Array) -> Array:
+    # Padding may hold anything, and 0 x NaN is not 0.
+    return jnp.where(weights == 0, 0, weights * values)
+
+
+_CHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+def _sum_by_entry(
+    terms: Callable[[_Samples], tuple[Array, ...]], samples: _Samples, size: int, blocks: tuple[Any, Any]
+) -> tuple[Array, ...]:
+    def add(totals: tuple[Array, ...], block: _Samples) -> tuple[Array, ...]:
+        entries = block.entries.ravel()
+        return tuple(
+            total.at[entries].add(term.ravel(), **_CHECKED)
+            for total, term in zip(totals, terms(block), strict=True)
+        )
+
+    zeros = tuple(jnp.zeros(size, term.dtype) for term in jax.eval_shape(terms, samples))
+    return rows.fold_blocks(add, zeros, samples, blocks)

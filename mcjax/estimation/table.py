@@ -1,0 +1,127 @@
+"""A table of running weighted means that stays right in float32 at any run length."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mcjax.core.counts import Count
+from mcjax.core.pytree import replace, struct
+from mcjax.estimation.updates import weighted_update
+
+
+@struct
+class Table:
+    """A weighted mean for each entry. All fields have the table's shape.
+
+    Sample averages, constant steps, forgetting and importance sampling differ only in their
+    weights. The unit of independence is the episode: w is the weight of all its visits to an
+    entry, and D is the sum over them of weight x (return - mean).
+    """
+
+    visits: Count
+    log_scale: Array  # weights are stored divided by exp(log_scale); -inf if there are none
+    weight: Array  # W = sum(w)
+    mean: Array
+    weight_error: Array  # what rounding has dropped from `weight`
+    mean_error: Array  # and from `mean`
+    weight_square: Array  # sum(w * w) / W
+    cross: Array  # sum(w * D) / W
+    spread: Array  # sum(D * D) / W
+
+    @staticmethod
+    def empty(shape: tuple[int, ...], initial: Any = 0.0, *, sticky: bool = False) -> "Table":
+        """No visits yet. The first return replaces `initial`, unless it is `sticky`.
+
+        A sticky value has weight 1, from which constant steps take their share.
+        """
+        zero = jnp.zeros(shape)
+        log_scale = zero if sticky else zero - jnp.inf
+        visits, mean = Count.of(jnp.zeros(shape, jnp.uint32)), zero + jnp.asarray(initial, float)
+        return Table(visits, log_scale, zero + sticky, mean, zero, zero, zero, zero, zero)
+
+    @staticmethod
+    def single(value: Array, log_weight: Array, counted: Array) -> "Table":
+        """One return for each entry where `counted` holds."""
+        zero, weight = jnp.zeros_like(value), counted.astype(float)
+        log_scale = jnp.where(counted, log_weight, -jnp.inf)
+        return Table(Count.of(counted), log_scale, weight, value, zero, zero, weight, zero, zero)
+
+    def merge(self, other: "Table") -> "Table":
+        """The table of all the returns in both."""
+        log_scale = jnp.maximum(self.log_scale, other.log_scale)
+        old, new = self._in_units_of(log_scale), other._in_units_of(log_scale)
+        weight, weight_error = _two_sum(old.weight, new.weight + old.weight_error + new.weight_error)
+        total = jnp.where(weight == 0, 1, weight)
+        gap = jnp.where(new.weight == 0, 0, new.mean - old.mean + (new.mean_error - old.mean_error))
+        old_shift, new_shift = gap * (new.weight / total), -gap * (old.weight / total)
+        # Moving the heavier mean loses the least to rounding.
+        heavier = new.weight > old.weight
+        mean, mean_error = _two_sum(
+            jnp.where(heavier, new.mean, old.mean),
+            jnp.where(heavier, new_shift + new.mean_error, old_shift + old.mean_error),
+        )
+        moments = (
+            weighted_update(ours, old.weight, theirs, new.weight)[0]
+            for ours, theirs in zip(old.moments(old_shift), new.moments(new_shift), strict=True)
+        )
+        return Table(old.visits + new.visits, log_scale, weight, mean, weight_error, mean_error, *moments)
+
+    def step_toward(self, batch: "Table", step_size: Array) -> "Table":
+        """`Q += step_size * (G - Q)`; k returns move `1 - (1 - step_size)^k` toward their mean."""
+        visits = batch.visits.approximate()
+        log_kept = jnp.where(batch.has_weight, visits * jnp.log1p(-step_size), 0)
+        log_taken = jnp.log(-jnp.expm1(log_kept) / batch.weight)
+        batch = replace(batch, log_scale=jnp.where(batch.has_weight, log_taken, -jnp.inf))
+        return self.faded(log_kept).merge(batch)
+
+    def faded(self, log_factor: Array) -> "Table":
+        """Every weight multiplied by `exp(log_factor)`."""
+        return replace(self, log_scale=self.log_scale + log_factor)
+
+    def moments(self, shift: Array) -> tuple[Array, Array, Array]:
+        """`weight_square`, `cross` and `spread` about a mean that lies `shift` higher."""
+        cross = self.cross - shift * self.weight_square
+        return self.weight_square, cross, self.spread - shift * (self.cross + cross)
+
+    def _in_units_of(self, log_scale: Array) -> "Table":
+        factor = jnp.where(self.log_scale == -jnp.inf, 0, jnp.exp(self.log_scale - log_scale))
+        scaled = ("weight", "weight_error", "weight_square", "cross", "spread")
+        return replace(self, **{name: factor * getattr(self, name) for name in scaled})
+
+    def reshape(self, *shape: int) -> "Table":
+        return jax.tree.map(lambda field: field.reshape(shape), self)
+
+    @property
+    def has_weight(self) -> Array:
+        return self.visits.positive & (self.log_scale != -jnp.inf)
+
+    @property
+    def total_weight(self) -> Array:
+        """The textbook's cumulative C. Unlike the stored weights, it can overflow."""
+        return self.weight * jnp.exp(self.log_scale)
+
+    @property
+    def estimate(self) -> Array:
+        """The mean; NaN where nothing was visited, or all weights were 0."""
+        return jnp.where(self.has_weight, self.mean, jnp.nan)
+
+    @property
+    def effective_size(self) -> Array:
+        """`sum(w)^2 / sum(w^2)`: how many episodes of equal weight the data are worth."""
+        return jnp.where(self.has_weight, self.weight / self.weight_square, 0)
+
+    @property
+    def stderr(self) -> Array:
+        """The mean's standard error, clustered by episode; NaN with fewer than two episodes."""
+        room = self.weight - self.weight_square
+        known = self.has_weight & (room > 1e-5 * self.weight)
+        return jnp.where(known, jnp.sqrt(jnp.maximum(self.spread, 0) / room), jnp.nan)
+
+
+def _two_sum(first: Array, second: Array) -> tuple[Array, Array]:
+    """A rounded sum, and exactly what the rounding dropped (Knuth)."""
+    total = first + second
+    second_part = total - first
+    return total, (first - (total - second_part)) + (second - second_part)

@@ -1,0 +1,26 @@
+"""The textbook's incremental means."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+def weighted_update(
+    mean: ArrayLike, total_weight: ArrayLike, value: ArrayLike, weight: ArrayLike
+) -> tuple[Array, Array]:
+    """`C += W; Q += W / C * (G - Q)`, elementwise (Sutton and Barto, eq. 5.8).
+
+    Returns the new `(mean, total_weight)`. A weight of 0 changes nothing.
+    """
+    total = jnp.add(total_weight, weight)
+    share = jnp.where(total > 0, weight / total, 0)
+    moved = jnp.where(share == 1, value, mean + share * jnp.subtract(value, mean))
+    return jnp.where(share == 0, mean, moved), total
+
+
+def sample_average_update(mean: ArrayLike, count: ArrayLike, value: ArrayLike) -> tuple[Array, Array]:
+    """`N += 1; Q += (G - Q) / N`, elementwise (Sutton and Barto, eq. 2.3).
+
+    Returns the new `(mean, count)`.
+    """
+    return weighted_update(mean, count, value, 1)

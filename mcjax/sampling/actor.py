@@ -1,0 +1,161 @@
+"""One step of every lane: choose actions, step the environment, and check what it returns."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mcjax.core import checks
+from mcjax.core.draws import call_with_key, lookup
+from mcjax.core.faults import Cause, Fault
+from mcjax.core.policies import uniform_policy
+from mcjax.envs.base import Env
+from mcjax.envs.mdp import MDP
+from mcjax.sampling.behavior import Behavior
+
+# Bits of `Steps.flags`, above those that `Episodes` defines.
+UNIFORM, FAULTY, BAD_START = 16, 32, 64
+
+
+class Steps(NamedTuple):
+    """Steps as they are sampled: `[lane]` arrays, or `[time, lane]` once stacked."""
+
+    states: Array
+    actions: Array
+    rewards: Array
+    next_states: Array
+    flags: Array
+
+
+class Actor:
+    """An environment and a behaviour, prepared for stepping many lanes."""
+
+    def __init__(self, env: Env, behavior: Behavior) -> None:
+        self.env, self.behavior = env, behavior
+        self.discount = jnp.asarray(env.discount, float)
+        self.on_tables = follows_tables(env)
+        self._dynamics: Any = MDP if self.on_tables else Env
+        self._live = jnp.asarray(env.live_states)
+        policy, legal = jnp.asarray(behavior.policy, float), jnp.asarray(env.legal_actions)
+        self.fault = _check_numbers(policy, legal, self._live, self.discount)
+        # Warm-ups and exploring starts act by a second, uniform policy below the first.
+        both = jnp.concatenate([policy, uniform_policy(legal)])
+        self._probs = both.ravel()
+        self._thresholds = _thresholds(policy if behavior.warm_up is None else both).ravel()
+
+    def reset(self, key: Array, shape: tuple[int, int]) -> Any:
+        return _strongly_typed(self._dynamics._reset_many(self.env, key, shape))
+
+    def reset_to(self, bits: Array, indices: Array) -> Any:
+        return jax.vmap(lambda word, i: call_with_key(self.env.reset_to, word, i))(bits, indices)
+
+    def observe(self, env_states: Any) -> Array:
+        return jax.vmap(self.env.observe)(env_states).astype(jnp.int32)
+
+    def probability(self, steps: Steps) -> Array:
+        """The probability that each step's action had."""
+        rows = steps.states + self.env.num_states * (steps.flags & UNIFORM != 0)
+        return lookup(self._probs, rows * self.env.num_actions + steps.actions)
+
+    def step(
+        self, bits: Array, env_states: Any, uniform: Any = False, forced: Array | None = None
+    ) -> tuple[Any, Steps, Array]:
+        """Return the next environment states, the step, and where it terminated.
+
+        Lanes where `uniform` holds act uniformly, or take the action `forced` if it is given.
+        """
+        env = self.env
+        indices = self.observe(env_states)
+        states = indices if self.on_tables else jnp.clip(indices, 0, env.num_states - 1)
+        if forced is None:
+            actions = self._choose(bits, states + env.num_states * uniform)
+        else:
+            actions = jnp.where(uniform, forced, self._choose(bits, states))
+        following, rewards, terminated = jax.vmap(
+            lambda *lane: self._dynamics._step_with_bits(env, *lane)
+        )(bits, env_states, actions)
+        following = cast_like(following, env_states)
+        rewards, next_states = rewards.astype(float), self.observe(following)
+
+        faulty, flags = ~jnp.isfinite(rewards), UNIFORM * uniform
+        if not self.on_tables:
+            faulty |= (indices != states) | (next_states < 0) | (next_states >= env.num_states)
+            if env.action_mask is not None or env.terminal_states is not None:
+                faulty |= ~lookup(self._live, states)
+            next_states = jnp.where(indices != states, indices, next_states)
+            flags |= BAD_START * (indices != states)
+        flags |= FAULTY * faulty
+        return following, Steps(states, actions, rewards, next_states, flags), terminated.astype(bool)
+
+    def _choose(self, bits: Array, rows: Array) -> Array:
+        """A branch-free binary search for the last action whose threshold the draw reaches."""
+        first = place = rows * self.env.num_actions
+        remaining = self.env.num_actions
+        while remaining > 1:
+            half = remaining // 2
+            place = jnp.where(bits >> 1 >= lookup(self._thresholds, place + half), place + half, place)
+            remaining -= half
+        return place - first
+
+    def first_fault(self, steps: Steps) -> Fault:
+        """The earliest faulty step among `steps` `[time, lane]`."""
+
+        def locate() -> Fault:
+            place = jnp.argmax(faulty.ravel())
+            step = Steps._make(column.ravel()[place] for column in steps)
+            outside = (step.next_states < 0) | (step.next_states >= self.env.num_states)
+            cause = jnp.where(outside, int(Cause.BAD_STATE), int(Cause.BAD_REWARD))
+            cause = jnp.where(self._live[step.states], cause, int(Cause.NO_ACTION))
+            cause = jnp.where(step.flags & BAD_START != 0, int(Cause.BAD_START), cause)
+            return Fault.of(
+                cause, state=step.states, action=step.actions, index=step.next_states, value=step.rewards
+            )
+
+        faulty = steps.flags & FAULTY != 0
+        return lax.cond(faulty.any(), locate, Fault.of)
+
+
+def follows_tables(env: Env) -> bool:
+    """Whether the environment is an `MDP` whose dynamics no subclass has changed."""
+    methods = ("reset", "reset_to", "step", "observe")
+    return all(getattr(type(env), name) is getattr(MDP, name) for name in methods)
+
+
+def choose_lanes(chosen: Array, these: Any, others: Any) -> Any:
+    """`where` for pytrees whose leaves have the lanes first."""
+
+    def choose(this: Array, other: Array) -> Array:
+        return jnp.where(chosen.reshape(-1, *[1] * (other.ndim - 1)), this, other)
+
+    return jax.tree.map(choose, cast_like(these, others), others)
+
+
+def cast_like(tree: Any, model: Any) -> Any:
+    def cast(leaf: Array, like: Array) -> Array:
+        return leaf if leaf.dtype == like.dtype else leaf.astype(like.dtype)
+
+    return jax.tree.map(cast, tree, model)
+
+
+def _strongly_typed(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf, tree)
+
+
+def _thresholds(policy: Array) -> Array:
+    """Where each action's share of the 31-bit integers begins. Probability 0 gets no share."""
+    shares = jnp.ceil(policy * 2.0**31).astype(jnp.uint32)
+    after = jnp.cumsum(shares, -1, dtype=jnp.uint32)
+    return jnp.where(after - shares == after[:, -1:], np.uint32(2**31), after - shares)
+
+
+def _check_numbers(policy: Array, legal: Array, live: Array, discount: Array) -> Fault:
+    """Catch what the host could not, because it was traced."""
+    mass = jnp.where((policy == 0) | (legal & (policy > 0)), policy, jnp.nan).sum(-1)
+    wrong = live & ~(jnp.abs(mass - 1) <= checks.ROW_SUM_TOLERANCE)
+    first = jnp.where(wrong, jnp.arange(len(live)), len(live)).min()
+    outside = ~((discount >= 0) & (discount <= 1))
+    return Fault.of(Cause.BAD_DISCOUNT, when=outside, value=discount) | Fault.of(
+        Cause.BAD_POLICY, when=first < len(live), state=first
+    )

@@ -1,0 +1,51 @@
+"""How episodes are generated."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from mcjax.core.pytree import static, struct
+
+# A warm-up has floor(101 ** U) steps for a uniform U: all scales up to this one are equally likely.
+LONGEST_WARM_UP = 100
+
+
+@struct
+class Starts:
+    """The pairs that episodes start from, in place of the environment's `reset`."""
+
+    pairs: Array  # [S * A], `state * A + action`; the first `count` are used
+    count: Array  # []
+    turn: Array | None = None  # []; the pairs take turns from this one on. None draws at random.
+
+    @staticmethod
+    def among(allowed: Any) -> "Starts":
+        """Uniform over the true entries of `allowed` `[S, A]`."""
+        flat = jnp.ravel(allowed)
+        pairs = jnp.nonzero(flat, size=flat.size)[0]
+        return Starts(pairs.astype(jnp.int32), flat.sum(dtype=jnp.int32))
+
+
+@struct
+class Behavior:
+    """What `rollout` needs to know of an algorithm.
+
+    Attributes:
+        policy: `[S, A]` action probabilities.
+        starts: exploring starts, or None for the environment's own.
+        warm_up: the share of episodes that begin with up to 100 uniform actions, and are recorded
+            from the last of them. If such an episode ends sooner, a plain one replaces it.
+        follow_tails: whether a cut episode goes on, unrecorded, to give the rest of its return.
+        target: `[S, A]`; with it, tails also carry their importance ratio for this policy.
+    """
+
+    policy: Array
+    starts: Starts | None = None
+    warm_up: Any = None
+    follow_tails: bool = static(True)
+    target: Array | None = None
+
+    def longest_episode(self, max_steps: int) -> int:
+        """The most rows that one episode can take, with a warm-up."""
+        return max_steps + (0 if self.warm_up is None else LONGEST_WARM_UP)

@@ -1,0 +1,48 @@
+"""The shapes of the buffers that episodes are sampled into."""
+
+from typing import NamedTuple
+
+from mcjax.core import backend
+from mcjax.core.rows import BLOCK_ROWS
+
+
+class Layout(NamedTuple):
+    lanes: int
+    rows: int
+    window: int  # no episode starts after this row, so that all of them finish
+
+    @property
+    def block(self) -> int:
+        """Rows that share one draw of random bits. A lone episode should not wait for many."""
+        return min(4 * self.lanes, 32)
+
+
+def whole_layout(num_episodes: int, longest: int) -> Layout:
+    """Room for `num_episodes` episodes at their `longest`."""
+    lanes = _lanes(num_episodes, longest)
+    rows = _round_up(-(-num_episodes // lanes) * longest, lanes)
+    return Layout(lanes, rows, rows)
+
+
+def chunk_layout(num_pairs: int, longest: int, batch_size: int | None) -> Layout:
+    """Room for a cache-sized share of a batch, yet enough to pay for a pass over the tables."""
+    steps = max(backend.sizes().chunk_steps, min(4 * num_pairs, 2**22))
+    lanes = _lanes(batch_size or steps, longest)
+    rows = _round_up(max(steps // lanes, longest) + longest, lanes)
+    backend.check_buffer_size(rows * lanes, "Lower max_steps")
+    chunk = Layout(lanes, rows, rows - longest + 1)
+    return chunk if batch_size is None else min(chunk, whole_layout(batch_size, longest))
+
+
+def _lanes(num_episodes: int, longest: int) -> int:
+    sizes = backend.sizes()
+    # Each lane needs room for the longest episode, so a generous max_steps means fewer lanes.
+    affordable = max(8 * sizes.chunk_steps // longest, 1)
+    return 2 ** (min(sizes.lanes, num_episodes, affordable).bit_length() - 1)
+
+
+def _round_up(rows: int, lanes: int) -> int:
+    # A single episode gets small blocks, so that its few steps do not pay for a large one.
+    if lanes == 1 and rows < 2**12:
+        return rows + (4 - rows) % 8
+    return rows + -rows % BLOCK_ROWS

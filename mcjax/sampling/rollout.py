@@ -1,0 +1,78 @@
+"""`rollout`: a batch of whole episodes."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mcjax.core import backend, checks
+from mcjax.core.counts import Count
+from mcjax.core.episodes import Episodes
+from mcjax.core.policies import as_policy
+from mcjax.core.pytree import replace
+from mcjax.envs.base import Env
+from mcjax.envs.signatures import check_signatures
+from mcjax.sampling.actor import Actor
+from mcjax.sampling.behavior import Behavior
+from mcjax.sampling.lanes import run_seed, sample, share_out
+from mcjax.sampling.layout import Layout, whole_layout
+from mcjax.envs.base import check_settings
+
+# An eager call starts with at most this much room, and asks for more only if it runs out.
+_FIRST_STEP_SLOTS = 2**22
+
+
+def rollout(key: Array, env: Env, policy: Any, *, num_episodes: int) -> Episodes:
+    """Sample exactly `num_episodes` whole episodes.
+
+    Args:
+        key: a JAX random key.
+        env: the task.
+        policy: `[S, A]` probabilities, `[S]` action numbers, or an algorithm's `behavior(state)`.
+            With a plain policy, an episode that reaches `env.max_steps` goes on unrecorded, so
+            that its return is whole. `Behavior(policy, follow_tails=False)` stops it there.
+        num_episodes: static under `jit`, where the arrays have room for the worst case.
+
+    An eager call raises an error if the environment misbehaves. A traced one sets `.fault` and
+    gives NaN rewards.
+    """
+    checks.check_key(key)
+    check_settings(env)
+    backend.check_table_size(env.num_states, env.num_actions)
+    num_episodes = checks.check_count("num_episodes", num_episodes)
+    behavior = policy if isinstance(policy, Behavior) else Behavior(policy)
+    probs = as_policy("policy", behavior.policy, env.legal_actions, env.live_states)
+    behavior = replace(behavior, policy=probs)
+
+    whole = whole_layout(num_episodes, behavior.longest_episode(env.max_steps))
+    remedy = "Ask for fewer episodes at a time, lower max_steps, or use train, which needs no room"
+    backend.check_buffer_size(num_episodes, remedy)
+    traced = checks.is_tracing(key, env, behavior)
+    rows = whole.rows if traced else max(_FIRST_STEP_SLOTS // whole.lanes, 1)
+    while True:
+        rows = min(rows, whole.rows)
+        backend.check_buffer_size(rows * whole.lanes, remedy)
+        episodes = _rollout(key, env, behavior, num_episodes, Layout(whole.lanes, rows, rows))
+        if traced:
+            break
+        episodes.fault.raise_if_any()
+        if (finished := int(episodes.metrics.num_episodes)) == num_episodes:
+            break
+        # The same key gives the same episodes with more room. Powers of two compile less often.
+        rows = 2 ** int(1.05 * rows * num_episodes / max(finished, num_episodes / 64)).bit_length()
+    return replace(episodes, size=num_episodes)
+
+
+@functools.partial(jax.jit, static_argnames="layout")
+def _rollout(key: Array, env: Env, behavior: Behavior, num_episodes: int, layout: Layout) -> Episodes:
+    check_signatures(env)
+
+    def run() -> Episodes:
+        owed = share_out(num_episodes, layout.lanes)
+        episodes, _ = sample(run_seed(key), Count.of(0), Actor(env, behavior), owed, layout)
+        rewards = jnp.where(episodes.mask, episodes.rewards, 0)
+        return replace(episodes, rewards=jnp.where(episodes.fault.occurred, jnp.nan, rewards))
+
+    return backend.run_by_run(run)

@@ -1,0 +1,1 @@
+"""Running an algorithm on an environment, and reporting what it learned."""

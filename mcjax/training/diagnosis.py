@@ -1,0 +1,2 @@
+def diagnose(job, result):
+    return ()

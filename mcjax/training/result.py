@@ -1,0 +1,120 @@
+"""What `train` returns."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mcjax.algorithms.base import Estimates
+from mcjax.core import checks
+from mcjax.core.counts import Count
+from mcjax.core.faults import Cause, Fault
+from mcjax.core.pytree import replace, static, struct
+from mcjax.training.history import History
+from mcjax.training.rounds import BY_TERMINATING, Job, Run
+
+
+@struct
+class Result:
+    """The estimates of a run, and how it went. Printing it gives a summary.
+
+    In the values and their standard errors, an entry that was never visited is NaN, and a terminal
+    state is 0. After prediction, `policy` is the policy whose values these are. After control it
+    is greedy in `q`, and `v` is `q` at its action.
+    """
+
+    q: Array  # [S, A]
+    v: Array  # [S]
+    policy: Array  # [S, A]
+    visits: Any  # [S, A], the returns behind each entry of q
+    q_stderr: Array  # [S, A], clustered by episode
+    v_stderr: Array  # [S]
+    q_effective_size: Array  # [S, A], how many episodes of equal weight each estimate is worth
+    v_effective_size: Array  # [S]
+    num_episodes: Any
+    num_steps: Any  # recorded steps inside episodes
+    num_cut: Any  # episodes that reached max_steps
+    history: History
+    state: Any  # the algorithm's
+    fault: Array  # [], true if a traced run went wrong; its estimates are then NaN
+    title: str = ""
+    seconds: Any = None  # the time that an eager call took, compilation included
+    diagnosis: tuple[str, ...] = static(())  # signs that an eager run is not learning
+
+    def __repr__(self) -> str:
+        if checks.is_traced(self) or np.ndim(self.q) != 2:
+            return f"Result({self.title}, q of shape {np.shape(self.q)})"
+        if self.fault:
+            return f"{self.title}: the run went wrong; call train outside jit to see why."
+        episodes, steps = int(self.num_episodes), int(self.num_steps)
+        timing = "" if self.seconds is None else f" in {self.seconds:.2f} s"
+        rows = {
+            "episodes": f"{episodes:,}{timing}",
+            "steps": f"{steps:,} ({steps / episodes:.3g} an episode)",
+            "latest mean return": f"{self.history.trimmed().mean_return[-1]:.4g}",
+        }
+        known = ~np.isnan(self.q) & (np.asarray(self.q_effective_size) != 0)
+        if known.any():
+            q = np.asarray(self.q)[known]
+            rows["q"] = f"{known.sum():,} pairs estimated, from {q.min():.4g} to {q.max():.4g}"
+        if len(errors := np.asarray(self.q_stderr)[known & ~np.isnan(self.q_stderr)]):
+            rows["standard error"] = f"median {np.median(errors):.2g}, largest {errors.max():.2g}"
+        lines = [f"  {name:<20}{text}" for name, text in rows.items()]
+        return "\n".join([self.title, *lines, *(f"  ! {line}" for line in self.diagnosis)])
+
+
+def conclude(job: Job, run: Run) -> tuple[Result, Fault]:
+    """The result of a finished run, with its counts still as `Count`."""
+    found = job.estimates(run.state)
+    visits = found.visits or Count.of(jnp.zeros(found.q.shape, jnp.uint32))
+    terminal = _terminal_states(job, run, found)
+    fault = run.fault | _not_finite(found)
+
+    def finished(values: Array | None, like: Any) -> Array:
+        values = jnp.full(like.shape, jnp.nan) if values is None else values
+        values = jnp.where(terminal.reshape(-1, *[1] * (like.ndim - 1)), 0, values)
+        return jnp.where(fault.occurred, jnp.nan, values)
+
+    assert found.policy is not None
+    result = Result(
+        q=finished(found.q, found.q),
+        v=finished(found.v, found.v),
+        policy=found.policy,
+        visits=visits,
+        q_stderr=finished(found.q_stderr, found.q),
+        v_stderr=finished(found.v_stderr, found.v),
+        q_effective_size=finished(found.q_effective_size, found.q),
+        v_effective_size=finished(found.v_effective_size, found.v),
+        num_episodes=run.totals.episodes,
+        num_steps=run.totals.steps,
+        num_cut=run.totals.cuts,
+        history=History.from_sums(run.history),
+        state=run.state,
+        fault=fault.occurred,
+        title=f"{type(job.algorithm).__name__} on {type(job.env).__name__}",
+    )
+    return result, fault
+
+
+def with_counts(result: Result, convert: Any) -> Result:
+    """The result with each `Count` turned into plain numbers."""
+    counts = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+    return replace(result, **{name: convert(count) for name, count in counts.items() if isinstance(count, Count)})
+
+
+def _terminal_states(job: Job, run: Run, found: Estimates) -> Array:
+    declared = job.env.terminal_states
+    terminal = jnp.zeros(job.env.num_states, bool) if declared is None else jnp.asarray(declared, bool)
+    if run.entered is None:
+        return terminal
+    unvisited = jnp.isnan(found.q) if found.visits is None else ~found.visits.positive
+    return terminal | ((run.entered == BY_TERMINATING) & unvisited.all(-1))
+
+
+def _not_finite(found: Estimates) -> Fault:
+    wrong = jnp.isinf(found.q)
+    if found.q_effective_size is not None:
+        wrong |= jnp.isnan(found.q) & (found.q_effective_size != 0)
+    return Fault.of(Cause.NOT_FINITE, when=wrong.any(), state=jnp.argmax(wrong.any(-1)))

@@ -1,0 +1,194 @@
+"""One round of training: sample a batch, update, and keep the books. All of it is traceable."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mcjax.algorithms.base import Algorithm, Estimates, MonteCarlo
+from mcjax.core import backend, rows
+from mcjax.core.counts import Count
+from mcjax.core.episodes import ACTIVE, TERMINATED, Episodes
+from mcjax.core.faults import Fault
+from mcjax.core.policies import as_policy, greedy
+from mcjax.core.pytree import replace, static, struct
+from mcjax.envs.base import Env
+from mcjax.envs.signatures import check_signatures
+from mcjax.sampling.actor import Actor, follows_tables
+from mcjax.sampling.behavior import Behavior
+from mcjax.sampling.lanes import sample, share_out
+from mcjax.sampling.layout import chunk_layout, whole_layout
+from mcjax.training import history
+from mcjax.training.history import Totals
+from mcjax.training.stop import Rule
+
+# A pooled run starts with a part of this size, and a user's algorithm keeps it.
+FIRST_BATCH = 256
+
+# How a state has been entered, from least to most telling.
+NEVER, BY_TERMINATING, BY_GOING_ON = 0, 1, 2
+
+
+class Batch(NamedTuple):
+    """What sampling and evaluating a batch leaves behind."""
+
+    state: Any
+    totals: Totals
+    fault: Fault
+    entered: Array | None  # [S]; a step function reveals its terminal states only by running
+
+
+class Run(NamedTuple):
+    """All that a run needs to go on."""
+
+    state: Any
+    totals: Totals
+    fault: Fault
+    entered: Array | None
+    history: Array
+    part_size: Array  # the most episodes in a part of a pooled run; 0 until the first is done
+    streak: Array  # updates in a row for which the stopping rule has held
+    last_estimates: Estimates | None
+
+
+@struct
+class Job:
+    """The arguments of `train`."""
+
+    seed: Array
+    env: Env
+    algorithm: Any
+    stop: Rule | None
+    budget: Count
+    batch_size: int | None = static()
+
+    @property
+    def pooled(self) -> bool:
+        """Whether the run is cut into parts that start from nothing, and can run side by side."""
+        return isinstance(self.algorithm, MonteCarlo) and self.algorithm.poolable and not self.batch_size
+
+    def start(self) -> Run:
+        check_signatures(self.env)
+        state = self.algorithm.init(self.env)
+        estimates = self.estimates(state) if self.stop else None
+        zero = jnp.int32(0)
+        return Run(*self._blank_batch(state), history.blank_sums(), zero, zero, estimates)
+
+    def going(self, run: Run) -> Array:
+        stopped = self.stop is not None and run.streak >= self.stop.rounds
+        return (run.totals.episodes.until(self.budget) > 0) & ~run.fault.occurred & ~jnp.bool(stopped)
+
+    def round(self, run: Run) -> Run:
+        done = run.totals.episodes
+        if self.pooled:
+            size = part_size(done.saturated(), run.part_size, done.until(self.budget), jnp.minimum)
+            return self.absorb(run, self.part(done, size))
+        size = jnp.minimum(self._batch_size(run.state), done.until(self.budget))
+        return self.absorb(run, self._collect(run.state, done, size))
+
+    def part(self, done: Count, size: Array) -> Batch:
+        return self._collect(self.algorithm.init(self.env), done, size)
+
+    def absorb(self, run: Run, batch: Batch) -> Run:
+        state, totals = batch.state, run.totals + batch.totals
+        if self.pooled:
+            state = self.algorithm.merge(run.state, state)
+            run = run._replace(part_size=jnp.where(run.part_size, run.part_size, self._fitting(totals)))
+        elif isinstance(self.algorithm, MonteCarlo):
+            state = self.algorithm.improve(state)
+        run = run._replace(
+            state=state,
+            totals=totals,
+            fault=run.fault | batch.fault,
+            entered=jax.tree.map(jnp.maximum, run.entered, batch.entered),
+            history=history.record(run.history, batch.totals, totals.episodes),
+        )
+        return self._judge(run)
+
+    def estimates(self, state: Any) -> Estimates:
+        """The algorithm's estimates, with the policy and V filled in if it gives none."""
+        found = self.algorithm.estimates(state)
+        policy = greedy(found.q, action_mask=self.env.legal_actions) if found.policy is None else found.policy
+        v = jnp.where(policy > 0, policy * found.q, 0).sum(-1) if found.v is None else found.v
+        return replace(found, policy=policy, v=v)
+
+    def _judge(self, run: Run) -> Run:
+        if self.stop is None or run.last_estimates is None:
+            return run
+        estimates = self.estimates(run.state)
+        # While all returns have been equal, nothing changes because nothing was learned yet.
+        informed = jnp.nanmax(jnp.abs(estimates.q)) > 0
+        streak = jnp.where(informed & self.stop.holds(run.last_estimates, estimates), run.streak + 1, 0)
+        if isinstance(self.algorithm, MonteCarlo):
+            streak = jnp.where(self.algorithm.at_rest(run.state), streak, run.streak)
+        return run._replace(streak=streak, last_estimates=estimates)
+
+    def _fitting(self, totals: Totals) -> Array:
+        """How many episodes like those so far make a part that is worth a thread's while."""
+        steps = max(backend.sizes().part_steps, 8 * self.env.num_states * self.env.num_actions)
+        length = (totals.steps.approximate() + totals.unrecorded_steps) / totals.episodes.approximate()
+        return jnp.maximum(steps / jnp.maximum(length, 1), FIRST_BATCH).astype(jnp.int32)
+
+    def _batch_size(self, state: Any) -> Any:
+        if not isinstance(self.algorithm, MonteCarlo):
+            return self.batch_size or FIRST_BATCH
+        return self.algorithm.batch_size(state, self.batch_size)
+
+    def _blank_batch(self, state: Any) -> Batch:
+        entered = None if follows_tables(self.env) else jnp.zeros(self.env.num_states, jnp.int32)
+        return Batch(state, Totals.zero(), Fault.of(), entered)
+
+    def _collect(self, state: Any, done: Count, size: Array) -> Batch:
+        """Sample `size` episodes with one behaviour, and evaluate them a chunk at a time."""
+        env, algorithm = self.env, self.algorithm
+        behavior = algorithm.behavior(state)
+        if not isinstance(behavior, Behavior):
+            behavior = Behavior(as_policy("behavior", behavior, env.legal_actions, env.live_states))
+        actor, longest = Actor(env, behavior), behavior.longest_episode(env.max_steps)
+        known_size = self.batch_size if self.pooled else self._batch_size(state)
+        if isinstance(algorithm, MonteCarlo):
+            known_size = known_size if isinstance(known_size, int) else None
+            layout = chunk_layout(env.num_states * env.num_actions, longest, known_size)
+        else:
+            layout = whole_layout(known_size, longest)
+            backend.check_buffer_size(layout.rows * layout.lanes, "Lower batch_size or max_steps")
+
+        def add_chunk(loop: tuple[Array, Batch]) -> tuple[Array, Batch]:
+            owed, batch = loop
+            episodes, owed = sample(self.seed, done + batch.totals.episodes, actor, owed, layout)
+            return owed, Batch(
+                _evaluate(algorithm, batch.state, episodes),
+                batch.totals + Totals.of(episodes.metrics),
+                episodes.fault,
+                None if batch.entered is None else _mark_entered(batch.entered, episodes),
+            )
+
+        def going(loop: tuple[Array, Batch]) -> Array:
+            return (loop[0] > 0).any() & ~loop[1].fault.occurred
+
+        first = share_out(size, layout.lanes), self._blank_batch(state)
+        if layout.window == layout.rows:
+            return add_chunk(first)[1]
+        return lax.while_loop(going, add_chunk, first)[1]
+
+
+def part_size(done: Any, largest: Any, left: Any, minimum: Any = min) -> Any:
+    """Parts double up to the `largest`, so that short runs have a history too."""
+    return minimum(minimum(done, largest) + FIRST_BATCH * (largest == 0), left)
+
+
+def _evaluate(algorithm: Algorithm, state: Any, episodes: Episodes) -> Any:
+    if isinstance(algorithm, MonteCarlo):
+        return algorithm.evaluate(state, episodes)
+    return algorithm.update(state, episodes)[0]
+
+
+def _mark_entered(entered: Array, episodes: Episodes) -> Array:
+    def mark(entered: Array, block: tuple[Array, Array]) -> Array:
+        states, flags = block
+        way = jnp.where(flags & TERMINATED, BY_TERMINATING, BY_GOING_ON) * (flags & ACTIVE != 0)
+        return entered.at[states.ravel()].max(jnp.int32(way.ravel()), mode="drop", wrap_negative_indices=False)
+
+    columns = episodes.next_states, episodes.flags
+    return rows.fold_blocks(mark, entered, columns, (jnp.int32(0), rows.count_blocks(columns, episodes.num_rows)))
