@@ -59,6 +59,7 @@ class MonteCarlo(Algorithm):
     """
 
     sequential: bool = False
+    typical_batch_size = 2**16  # it sets the number of lanes, where batches vary
 
     def check(self, env: Env) -> None:
         """Raise an error if the settings do not suit `env`."""
@@ -92,7 +93,7 @@ class MonteCarlo(Algorithm):
     def check_episodes(self, episodes: Episodes) -> None:
         """Raise an error if the episodes lack something that `evaluate` needs."""
 
-    def diagnose(self, state: Any, estimates: Estimates) -> list[str]:
+    def diagnose(self, state: Any) -> list[str]:
         """Reasons of this algorithm's own to doubt its estimates, each with its remedy."""
         return []
 

@@ -73,8 +73,12 @@ class Greedy(MonteCarlo):
         if self.initial_policy is not None:
             policy = as_policy("initial_policy", self.initial_policy, legal, env.live_states)
         else:
-            policy = greedy(q.mean, action_mask=legal) if self.ties == "split" else uniform_policy(legal)
-        return ControlState(q, policy, legal, jnp.asarray(env.discount, float), Count.of(0), None, None)
+            policy = (
+                greedy(q.mean, action_mask=legal) if self.ties == "split" else uniform_policy(legal)
+            )
+        return ControlState(
+            q, policy, legal, jnp.asarray(env.discount, float), Count.of(0), None, None
+        )
 
     def greedy_policy(self, q: Array, policy: Array, legal: Array) -> Array:
         """Greedy in `q` `[..., A]`, with ties broken as `ties` says, given the current `policy`."""
@@ -96,7 +100,9 @@ class Greedy(MonteCarlo):
             return None
         values = jnp.where(state.discount < 1, (policy * state.q.mean).sum(-1), 0)
         rows = jnp.where(episodes.metrics.num_cut > 0, episodes.num_rows, 0)
-        return map_rows(lambda states: values.at[states].get(mode="clip"), episodes.next_states, rows)
+        return map_rows(
+            lambda states: values.at[states].get(mode="clip"), episodes.next_states, rows
+        )
 
     def estimates(self, state: ControlState) -> Estimates:
         q = (state.average or state.q).estimate
@@ -107,7 +113,14 @@ class Greedy(MonteCarlo):
 
         stderr, size = state.q.stderr, state.q.effective_size
         return Estimates(
-            q, under_policy(q), policy, state.q.visits, stderr, under_policy(stderr), size, under_policy(size)
+            q,
+            under_policy(q),
+            policy,
+            state.q.visits,
+            stderr,
+            under_policy(stderr),
+            size,
+            under_policy(size),
         )
 
 
@@ -134,6 +147,7 @@ class Control(Greedy):
     averaging: float | None = 3.0
     batch_growth: float = 1 / 256
     sequential: bool = static(False)
+    typical_batch_size = 512
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -174,13 +188,17 @@ class Control(Greedy):
             state = replace(state, q=state.q.faded(-self.forgetting * log_growth))
         learn = self._learn_in_order if self.sequential else self.learn
         state = replace(learn(state, episodes, step_size), num_episodes=before + count)
-        if state.average is None:
+        if state.average is None or self.averaging is None:
             return state
         latest = Table.single(state.q.mean, jnp.log(count), state.q.has_weight)
-        return replace(state, average=state.average.faded(-self.averaging * log_growth).merge(latest))
+        return replace(
+            state, average=state.average.faded(-self.averaging * log_growth).merge(latest)
+        )
 
     def improve(self, state: ControlState) -> ControlState:
-        return state if self.sequential else replace(state, policy=self.improved(state, state.q.mean))
+        return (
+            state if self.sequential else replace(state, policy=self.improved(state, state.q.mean))
+        )
 
     def evaluated_policy(self, state: ControlState) -> Array:
         """The policy whose values Q estimates."""
@@ -190,9 +208,14 @@ class Control(Greedy):
         at_cut = self.values_at_cut(state, episodes, self.evaluated_policy(state))
         return episodes.step_returns(state.discount, at_cut)
 
-    def learn(self, state: ControlState, episodes: Episodes, step_size: Array | None) -> ControlState:
+    def learn(
+        self, state: ControlState, episodes: Episodes, step_size: Array | None
+    ) -> ControlState:
         """Average a batch's returns into Q."""
-        visits, returns = pair_visits(episodes, state.policy, self.visits), self.returns(state, episodes)
+        visits, returns = (
+            pair_visits(episodes, state.policy, self.visits),
+            self.returns(state, episodes),
+        )
         q = add_returns(state.q, visits, returns, num_rows=episodes.num_rows, step_size=step_size)
         return replace(state, q=q)
 
@@ -200,7 +223,9 @@ class Control(Greedy):
         """How a step changes the weight of the steps before it. On-policy it does not."""
         return jnp.zeros(())
 
-    def _learn_in_order(self, state: ControlState, episodes: Episodes, step_size: Array | None) -> ControlState:
+    def _learn_in_order(
+        self, state: ControlState, episodes: Episodes, step_size: Array | None
+    ) -> ControlState:
         def visit(tables: tuple[Table, Array], step: Any, log_weight: Array) -> tuple[Any, Array]:
             q, policy = tables
             here, action, behavior_prob, pair, counted, value = step
@@ -208,9 +233,14 @@ class Control(Greedy):
             values, current, legal = read_entry((q.mean, policy, state.legal), here)
             improved = jnp.where(counted, self.greedy_policy(values, current, legal), current)
             policy = write_entry(policy, improved, here)
-            return (q, policy), log_weight + self.log_ratio(read_entry(policy, here, action), behavior_prob)
+            return (q, policy), log_weight + self.log_ratio(
+                read_entry(policy, here, action), behavior_prob
+            )
 
-        visits, returns = pair_visits(episodes, state.policy, self.visits), self.returns(state, episodes)
+        visits, returns = (
+            pair_visits(episodes, state.policy, self.visits),
+            self.returns(state, episodes),
+        )
         columns = episodes.states, episodes.actions, episodes.behavior_probs, *visits[:2], returns
         q, policy = walk_back(visit, (state.q, state.policy), episodes, columns)
         return replace(state, q=q, policy=policy)

@@ -51,7 +51,10 @@ class MCBasic(Greedy):
         super().__post_init__()
         checks.check_fraction("growth", self.growth)
         if not checks.is_traced(self.episodes_per_pair):
-            assign(self, episodes_per_pair=checks.check_count("episodes_per_pair", self.episodes_per_pair))
+            assign(
+                self,
+                episodes_per_pair=checks.check_count("episodes_per_pair", self.episodes_per_pair),
+            )
 
     @classmethod
     def textbook(cls, episodes_per_pair: Any = 1, **options: Any) -> Self:
@@ -81,7 +84,9 @@ class MCBasic(Greedy):
 
     def evaluate(self, state: ControlState, episodes: Episodes) -> ControlState:
         iteration, count = state.extra, episodes.metrics.num_episodes
-        returns = episodes.step_returns(state.discount, self.values_at_cut(state, episodes, state.policy))
+        returns = episodes.step_returns(
+            state.discount, self.values_at_cut(state, episodes, state.policy)
+        )
         visits = pair_visits(episodes, state.policy, "initial")
         q = add_returns(iteration.q, visits, returns, num_rows=episodes.num_rows)
         iteration = replace(iteration, q=q, done=iteration.done + count)
@@ -100,9 +105,10 @@ class MCBasic(Greedy):
     def at_rest(self, state: ControlState) -> Array:
         return state.extra.done == 0
 
-    def diagnose(self, state: ControlState, estimates: Any) -> list[str]:
+    def diagnose(self, state: ControlState) -> list[str]:
         if state.q.visits.exact().any():
             return []
         return [
-            f"No iteration was finished: raise num_episodes to several times {int(state.extra.size):,}."
+            "No iteration was finished: raise num_episodes to several times "
+            f"{int(state.extra.size):,}."
         ]

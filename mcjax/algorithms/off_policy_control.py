@@ -3,10 +3,8 @@
 from typing import Any, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from mcjax.algorithms.base import Estimates
 from mcjax.algorithms.control import ControlState
 from mcjax.algorithms.on_policy_control import Soft
 from mcjax.algorithms.steps import check_behavior_probs, check_coverage, pair_visits
@@ -35,11 +33,18 @@ class OffPolicyControl(Soft):
 
     behavior_policy: Any = None
 
-    def __init__(self, epsilon: Schedule | None = None, *, behavior: Any = None, **options: Any) -> None:
+    def __init__(
+        self, epsilon: Schedule | None = None, *, behavior: Any = None, **options: Any
+    ) -> None:
         if options.get("step_size") is not None:
-            raise ValueError("OffPolicyControl weighs its returns, and takes no step_size: use forgetting.")
+            raise ValueError(
+                "OffPolicyControl weighs its returns, and takes no step_size: use forgetting."
+            )
         Soft.__init__(self, *(() if epsilon is None else (epsilon,)), **options)
-        assign(self, behavior_policy=None if behavior is None else checks.as_array("behavior", behavior))
+        assign(
+            self,
+            behavior_policy=None if behavior is None else checks.as_array("behavior", behavior),
+        )
 
     @classmethod
     def textbook(cls, epsilon: Schedule = 0.1, **options: Any) -> Self:
@@ -66,7 +71,9 @@ class OffPolicyControl(Soft):
     def log_ratio(self, target_prob: Array, behavior_prob: Array) -> Array:
         return jnp.log(target_prob / behavior_prob)
 
-    def learn(self, state: ControlState, episodes: Episodes, step_size: Array | None) -> ControlState:
+    def learn(
+        self, state: ControlState, episodes: Episodes, step_size: Array | None
+    ) -> ControlState:
         # The target stays frozen through the batch. Changing it at each step, as the pseudocode
         # does, stops after a step or two wherever an untried action looks best.
         at_cut = self.values_at_cut(state, episodes, state.policy)

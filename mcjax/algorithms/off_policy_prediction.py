@@ -105,7 +105,9 @@ class OffPolicyPrediction(MonteCarlo):
             return Averages(table, None if self.estimator in WEIGHTED_ESTIMATORS else table)
 
         v, q = empty(env.num_states), empty(env.num_states, env.num_actions)
-        return OffPolicyState(v, q, *self._policies(env), jnp.asarray(env.discount, float), Count.of(0))
+        return OffPolicyState(
+            v, q, *self._policies(env), jnp.asarray(env.discount, float), Count.of(0)
+        )
 
     def behavior(self, state: OffPolicyState) -> Behavior:
         return Behavior(state.behavior, follow_tails=self.at_cut == "continue", target=state.policy)
@@ -130,7 +132,9 @@ class OffPolicyPrediction(MonteCarlo):
             if tables.ordinary is None:
                 return Averages(weighted, None)
             terms = importance.ordinary_terms(new, self.estimator)
-            return Averages(weighted, add_returns(tables.ordinary, visits, terms, num_rows=episodes.num_rows))
+            return Averages(
+                weighted, add_returns(tables.ordinary, visits, terms, num_rows=episodes.num_rows)
+            )
 
         return replace(
             state,
@@ -153,7 +157,10 @@ class OffPolicyPrediction(MonteCarlo):
     def merge(self, state: OffPolicyState, other: OffPolicyState) -> OffPolicyState:
         """One state that holds the episodes of both."""
         v, q = jax.tree.map(
-            Table.merge, (state.v, state.q), (other.v, other.q), is_leaf=lambda node: isinstance(node, Table)
+            Table.merge,
+            (state.v, state.q),
+            (other.v, other.q),
+            is_leaf=lambda node: isinstance(node, Table),
         )
         return replace(state, v=v, q=q, num_episodes=state.num_episodes + other.num_episodes)
 
@@ -162,7 +169,7 @@ class OffPolicyPrediction(MonteCarlo):
         if self.at_cut == "continue":
             check_tails(episodes, episodes.tail_log_weights)
 
-    def diagnose(self, state: OffPolicyState, estimates: Estimates) -> list[str]:
+    def diagnose(self, state: OffPolicyState) -> list[str]:
         table = jax.device_get(state.v.weighted)
         visits = table.visits.exact()
         with np.errstate(all="ignore"):

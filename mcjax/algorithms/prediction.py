@@ -93,10 +93,15 @@ class Prediction(MonteCarlo):
 
         def average(table: Table, visits: Any) -> Table:
             if not (self.sequential and step_size is not None):
-                return add_returns(table, visits, returns, num_rows=episodes.num_rows, step_size=step_size)
+                return add_returns(
+                    table, visits, returns, num_rows=episodes.num_rows, step_size=step_size
+                )
 
             def visit(table: Table, step: Any, log_weight: Array) -> tuple[Table, Array]:
-                return add_one_return(table, *step, log_weight, step_size), log_weight
+                entry, counted, value = step
+                return add_one_return(
+                    table, entry, counted, value, log_weight, step_size
+                ), log_weight
 
             return walk_back(visit, table, episodes, (visits.entries, visits.counted, returns))
 
@@ -134,7 +139,14 @@ class Prediction(MonteCarlo):
 
 def tabulate(v: Table, q: Table, policy: Array) -> Estimates:
     return Estimates(
-        q.estimate, v.estimate, policy, q.visits, q.stderr, v.stderr, q.effective_size, v.effective_size
+        q.estimate,
+        v.estimate,
+        policy,
+        q.visits,
+        q.stderr,
+        v.stderr,
+        q.effective_size,
+        v.effective_size,
     )
 
 
@@ -146,6 +158,6 @@ def tail_or_nan(tail: Array | None) -> Array:
 def check_tails(episodes: Episodes, tails: Array | None) -> None:
     if tails is None and (num_cut := int(episodes.metrics.num_cut)):
         raise ValueError(
-            f"{num_cut:,} of the episodes were cut, and lack the rest of their returns: sample them "
-            "with this algorithm's behavior(state), or pass at_cut='keep'."
+            f"{num_cut:,} of the episodes were cut, and lack the rest of their returns: sample "
+            "them with this algorithm's behavior(state), or pass at_cut='keep'."
         )

@@ -20,16 +20,25 @@ def state_visits(episodes: Episodes, policy: Array, rule: str) -> Visits:
 
 def pair_visits(episodes: Episodes, policy: Array, rule: str) -> Visits:
     """The visits that count toward Q."""
-    return find_visits(episodes, episodes.states * policy.shape[1] + episodes.actions, policy.size, rule)
+    return find_visits(
+        episodes, episodes.states * policy.shape[1] + episodes.actions, policy.size, rule
+    )
 
 
 def add_one_return(
-    table: Table, entry: Array, counted: Array, value: Array, log_weight: Array, step_size: Array | None
+    table: Table,
+    entry: Array,
+    counted: Array,
+    value: Array,
+    log_weight: Array,
+    step_size: Array | None,
 ) -> Table:
     """The table with one return averaged into the flat index `entry`, if it is `counted`."""
     index = (entry,) if table.mean.ndim == 1 else jnp.divmod(entry, table.mean.shape[1])
     old, new = read_entry(table, *index), Table.single(value, log_weight, counted)
-    return write_entry(table, old.merge(new) if step_size is None else old.step_toward(new, step_size), *index)
+    return write_entry(
+        table, old.merge(new) if step_size is None else old.step_toward(new, step_size), *index
+    )
 
 
 def check_coverage(behavior: Any, needed: Any, reason: str) -> Any:

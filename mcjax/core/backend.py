@@ -18,7 +18,8 @@ _BYTES_A_PAIR, _BYTES_A_STEP_SLOT = 160, 32
 
 
 class Sizes(NamedTuple):
-    lanes: int  # episodes that run at once
+    lanes: int  # the most episodes that run at once
+    episodes_a_lane: int  # with fewer, lanes would mostly wait for the longest episode
     chunk_steps: int  # steps sampled before they reach the tables
     part_steps: int  # steps in one thread's share of a prediction run
 
@@ -28,9 +29,8 @@ def on_cpu() -> bool:
 
 
 def sizes() -> Sizes:
-    # On CPU a fused loop is as fast with 32 lanes as with more, and few lanes wait less for the
-    # last episode. The accelerator sizes are a guess that no measurement backs yet.
-    return Sizes(32, 2**16, 2**21) if on_cpu() else Sizes(2**13, 2**22, 2**25)
+    # The accelerator sizes are a guess that no measurement backs yet.
+    return Sizes(128, 8, 2**17, 2**22) if on_cpu() else Sizes(2**13, 1, 2**22, 2**25)
 
 
 def num_threads() -> int:
@@ -63,9 +63,7 @@ def run_by_run(function: Callable[..., T], *args: Any) -> T:
     A mapped loop of varying length copies its whole state at every step, and waits for its
     slowest case. `function` may close over traced values.
     """
-    if not on_cpu():
-        return function(*args)
-    return _call_traced(function, args, lambda call, jaxpr: call)
+    return _call_traced(function, args, fuse=False) if on_cpu() else function(*args)
 
 
 def fused(function: Callable[..., T], *args: Any) -> T:
@@ -74,24 +72,32 @@ def fused(function: Callable[..., T], *args: Any) -> T:
     Newer XLA does this by itself. That of jax 0.10 dispatches each operation of each iteration,
     which is several times slower on few lanes, unless the call is marked.
     """
-    if not on_cpu() or jax.__version_info__ >= (0, 11):
-        return function(*args)
-
-    def mark(call: Callable[..., Any], jaxpr: Jaxpr) -> Callable[..., Any]:
-        if not _can_fuse(jaxpr):
-            return call
-        return lambda *values: set_xla_metadata(
-            jax.jit(call)(*values), xla_cpu_small_call="true", inlineable="false"
-        )
-
-    return _call_traced(function, args, mark)
+    needed = on_cpu() and jax.__version_info__ < (0, 11)
+    return _call_traced(function, args, fuse=True) if needed else function(*args)
 
 
-def _call_traced(function: Callable[..., T], args: Any, wrap: Callable[..., Any]) -> T:
+def _call_traced(function: Callable[..., T], args: Any, *, fuse: bool) -> T:
     # Tracing first turns the values that `function` uses, and no others, into arguments.
     closed, shapes = jax.make_jaxpr(functools.partial(function, *args), return_shape=True)()
-    call = wrap(lambda *values: jax.core.eval_jaxpr(closed.jaxpr, values), closed.jaxpr)
-    return jax.tree.unflatten(jax.tree.structure(shapes), sequential_vmap(call)(*closed.consts))
+
+    def call(*values: Any) -> tuple[Any, Any]:
+        return jax.core.eval_jaxpr(closed.jaxpr, values), None
+
+    def call_fused(*values: Any) -> tuple[Any, Any]:
+        # XLA aborts if it finds an argument of such a call unused, so an output reads them all.
+        marked = jax.jit(lambda *values: (call(*values)[0], sum(map(_first_bit, values))))
+        return set_xla_metadata(marked(*values), xla_cpu_small_call="true", inlineable="false")
+
+    chosen = call_fused if fuse and _can_fuse(closed.jaxpr) else call
+    return jax.tree.unflatten(
+        jax.tree.structure(shapes), sequential_vmap(chosen)(*closed.consts)[0]
+    )
+
+
+def _first_bit(value: jax.Array) -> jax.Array:
+    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    return (value.ravel()[:1] != 0).sum()
 
 
 # What XLA can emit inside a fused call; a user's step function may hold anything else.
@@ -111,6 +117,7 @@ _FUSIBLE = frozenset(
 
 def _can_fuse(jaxpr: Jaxpr) -> bool:
     return all(
-        equation.primitive.name in _FUSIBLE and all(map(_can_fuse, jaxprs_in_params(equation.params)))
+        equation.primitive.name in _FUSIBLE
+        and all(map(_can_fuse, jaxprs_in_params(equation.params)))
         for equation in jaxpr.eqns
     )

@@ -117,4 +117,6 @@ def check_size(name: str, value: Any) -> None:
     """Require one finite number of at least 0."""
     array = as_array(name, value)
     check_shape(name, array, (), "one number, of shape")
-    check_entries(name, array, ~((array >= 0) & (array < np.inf)), "give a finite number of at least 0")
+    check_entries(
+        name, array, ~((array >= 0) & (array < np.inf)), "give a finite number of at least 0"
+    )

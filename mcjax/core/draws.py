@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+CHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
 
 def lookup(table: Any, index: Array) -> Array:
     """`table[index]` for indices that were already checked."""
-    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return jnp.asarray(table).at[index].get(**CHECKED)
 
 
 def random_bits(key: Array, shape: tuple[int, ...] = ()) -> Array:

@@ -60,6 +60,7 @@ class Episodes:
     tail_returns: Array | None  # [time, lane]; at a cut, the return of the unrecorded rest
     tail_log_weights: Array | None  # [time, lane]; at a cut, its log importance ratio
     num_rows: Array  # [], all later rows are padding
+    may_revisit: Array  # [], false if the task never comes back to a state
     discount: Array  # []
     metrics: Metrics
     fault: Fault = dataclasses.field(repr=False)
@@ -187,7 +188,11 @@ def _whole_numbers(name: str, values: Any, least: int = 0) -> np.ndarray:
 
 
 def _pack(
-    lengths: np.ndarray, states: np.ndarray, actions: np.ndarray, rewards: np.ndarray, probs: np.ndarray
+    lengths: np.ndarray,
+    states: np.ndarray,
+    actions: np.ndarray,
+    rewards: np.ndarray,
+    probs: np.ndarray,
 ) -> Episodes:
     """Give each lane a run of whole episodes. Padding at most doubles the memory."""
     total = len(states)
@@ -200,7 +205,9 @@ def _pack(
     backend.check_buffer_size(int(num_rows) * num_lanes, "Pass the episodes in several batches")
 
     def place(column: np.ndarray, dtype: Any, padding: int = 0) -> Array:
-        packed = np.full((num_rows + -num_rows % BLOCK_ROWS, num_lanes), padding, jnp.result_type(dtype))
+        packed = np.full(
+            (num_rows + -num_rows % BLOCK_ROWS, num_lanes), padding, jnp.result_type(dtype)
+        )
         packed[rows, lanes] = column
         return jax.device_put(packed)
 
@@ -219,8 +226,11 @@ def _pack(
         tail_returns=None,
         tail_log_weights=None,
         num_rows=jnp.int32(num_rows),
+        may_revisit=jnp.bool(True),
         discount=jnp.ones(()),
-        metrics=Metrics(jnp.int32(len(lengths)), jnp.int32(total), jnp.int32(0), mean_return, jnp.zeros(())),
+        metrics=Metrics(
+            jnp.int32(len(lengths)), jnp.int32(total), jnp.int32(0), mean_return, jnp.zeros(())
+        ),
         fault=Fault.of(),
         size=len(lengths),
     )

@@ -42,10 +42,14 @@ def write_rows(arrays: Any, rows: Any, first: Array) -> Any:
     )
 
 
-def fold_blocks(add: Callable[[Any, Any], Any], total: Any, arrays: Any, blocks: tuple[Any, Any]) -> Any:
+def fold_blocks(
+    add: Callable[[Any, Any], Any], total: Any, arrays: Any, blocks: tuple[Any, Any]
+) -> Any:
     """`total = add(total, block)` for each block in the range `blocks`."""
     size = block_rows(arrays)
-    return lax.fori_loop(*blocks, lambda i, so_far: add(so_far, read_rows(arrays, i * size, size)), total)
+    return lax.fori_loop(
+        *blocks, lambda i, so_far: add(so_far, read_rows(arrays, i * size, size)), total
+    )
 
 
 def map_rows(function: Callable[[Any], Any], arrays: Any, num_rows: Any) -> Any:

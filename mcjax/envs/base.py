@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -105,7 +104,9 @@ class Env:
 
     def _reset_many(self, key: Array, shape: tuple[int, int]) -> Any:
         """First states with leading axes `shape`. `MDP` has a faster way."""
-        return jax.vmap(jax.vmap(lambda bits: call_with_key(self.reset, bits)))(random_bits(key, shape))
+        return jax.vmap(jax.vmap(lambda bits: call_with_key(self.reset, bits)))(
+            random_bits(key, shape)
+        )
 
     def _step_with_bits(self, bits: Array, state: Any, action: Array) -> tuple[Any, Any, Any]:
         """`step`, given the 32 random bits that also chose the action. `MDP` has a faster way."""

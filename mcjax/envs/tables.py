@@ -32,6 +32,7 @@ class Derived(NamedTuple):
     only_start: Any  # [], the start state if there is just one, else -1
     live: Any  # [S]
     terminal: Any  # [S]
+    has_cycle: Any  # [], whether an episode can come back to a state
 
 
 def check_shapes(outcomes: Outcomes) -> None:
@@ -77,7 +78,7 @@ def clean(outcomes: Outcomes) -> Outcomes:
 
 def derive(outcomes: Outcomes, dtype: Any) -> Derived:
     """The sampler's tables for clean `outcomes`, with rewards of type `dtype`."""
-    live, terminal = _live_and_terminal(outcomes)
+    live, terminal, has_cycle = _survey(outcomes)
     if (stuck := live & ~outcomes.legal.any(-1)).any():
         raise ValueError(
             f"action_mask leaves no legal action in state {np.argmax(stuck)}, which episodes "
@@ -93,6 +94,7 @@ def derive(outcomes: Outcomes, dtype: Any) -> Derived:
         np.int32(starts[0] if len(starts) == 1 else -1),
         live,
         terminal,
+        has_cycle,
     )
 
 
@@ -107,11 +109,15 @@ def reachable(sources: np.ndarray, tails: np.ndarray, heads: np.ndarray) -> np.n
     return reached[:size]
 
 
-def _live_and_terminal(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray]:
+def _survey(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray, np.bool_]:
+    """The live states, the terminal ones, and whether there is a cycle."""
     possible = (outcomes.probs > 0) & outcomes.legal[..., None]
-    onward = possible & ~outcomes.terminated
-    tails = np.repeat(np.arange(len(onward), dtype=np.int32), onward.sum((1, 2)))
-    live = reachable(outcomes.start_probs > 0, tails, outcomes.next_states[onward])
+    onward, size = possible & ~outcomes.terminated, len(possible)
+    tails = np.repeat(np.arange(size, dtype=np.int32), onward.sum((1, 2)))
+    heads = outcomes.next_states[onward]
+    live = reachable(outcomes.start_probs > 0, tails, heads)
     entered = np.zeros_like(live)
     entered[outcomes.next_states[possible & live[:, None, None]]] = True
-    return live, entered & ~live
+    graph = sparse.csr_array((np.ones(len(tails), bool), (tails, heads)), (size, size))
+    components, _ = csgraph.connected_components(graph, connection="strong")
+    return live, entered & ~live, np.any(tails == heads) | (components < size)

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core import rows
+from mcjax.core import backend, rows
 from mcjax.core.counts import Count
-from mcjax.core.draws import lookup
+from mcjax.core.draws import CHECKED, lookup
 from mcjax.core.pytree import replace
 from mcjax.estimation.table import Table
 from mcjax.estimation.visits import Visits
@@ -66,13 +66,19 @@ def _summarize(samples: _Samples, size: int, blocks: tuple[Any, Any]) -> Table:
         weights = _weights(block, log_scale)
         gaps = _times(weights, block.values - lookup(centre, block.entries))
         # With weights of 0 and 1, the other two sums are already known.
-        return (gaps, gaps * gaps) if plain else (gaps, gaps * gaps, weights * gaps, weights * weights)
+        return (
+            (gaps, gaps * gaps) if plain else (gaps, gaps * gaps, weights * gaps, weights * weights)
+        )
 
     sums = _sum_by_entry(about_centre, samples, size, blocks)
     sums = (*sums, sums[0], weight) if plain else sums
-    shift, spread, cross, weight_square = (total / jnp.where(weight > 0, weight, 1) for total in sums)
+    shift, spread, cross, weight_square = (
+        total / jnp.where(weight > 0, weight, 1) for total in sums
+    )
     log_scale, zero = jnp.where(weight == 0, -jnp.inf, log_scale), jnp.zeros(size)
-    rough = Table(Count.of(counts), log_scale, weight, centre, zero, zero, weight_square, cross, spread)
+    rough = Table(
+        Count.of(counts), log_scale, weight, centre, zero, zero, weight_square, cross, spread
+    )
     _, cross, spread = rough.moments(shift)
     mean = centre + shift
     return replace(rough, mean=mean, mean_error=shift - (mean - centre), cross=cross, spread=spread)
@@ -81,7 +87,9 @@ def _summarize(samples: _Samples, size: int, blocks: tuple[Any, Any]) -> Table:
 def _one_per_episode(samples: _Samples, leaders: Array, num_blocks: Array) -> _Samples:
     """Pool each episode's visits to an entry at the first of them: they are not independent."""
     shape, by_leader = leaders.shape, samples._replace(entries=leaders)
-    counts, log_scale, weight, means = _rough_means(by_leader, leaders.size, (jnp.int32(0), num_blocks))
+    counts, log_scale, weight, means = _rough_means(
+        by_leader, leaders.size, (jnp.int32(0), num_blocks)
+    )
     log_weights = None
     if samples.log_weights is not None:
         log_weights = (log_scale + jnp.log(weight / jnp.maximum(counts, 1))).reshape(shape)
@@ -95,25 +103,27 @@ def _rough_means(samples: _Samples, size: int, blocks: tuple[Any, Any]) -> tuple
         # Each entry is scaled by its own largest weight, so that none overflows or underflows.
         def raise_scale(largest: Array, block: _Samples) -> Array:
             counted = jnp.where(block.counts > 0, block.log_weights, -jnp.inf)  # type: ignore[arg-type]
-            return largest.at[block.entries.ravel()].max(counted.ravel(), **_CHECKED)
+            return largest.at[block.entries.ravel()].max(counted.ravel(), **CHECKED)
 
         log_scale = rows.fold_blocks(raise_scale, log_scale - jnp.inf, samples, blocks)
 
     def terms(block: _Samples) -> tuple[Array, ...]:
         weights = _weights(block, log_scale)
-        sums = block.counts.astype(jnp.int32), _times(weights, block.values)
+        sums = block.counts.astype(float), _times(weights, block.values)
         return sums if block.log_weights is None else (*sums, weights)
 
     counts, total, *weights = _sum_by_entry(terms, samples, size, blocks)
-    weight = weights[0] if weights else counts.astype(float)
-    return counts, log_scale, weight, total / jnp.where(weight > 0, weight, 1)
+    weight = weights[0] if weights else counts
+    return counts.astype(jnp.int32), log_scale, weight, total / jnp.where(weight > 0, weight, 1)
 
 
 def _weights(block: _Samples, log_scale: Array) -> Array:
     if block.log_weights is None:
         return block.counts.astype(float)
     relative = jnp.exp(block.log_weights - lookup(log_scale, block.entries))
-    return jnp.where((block.counts > 0) & (block.log_weights != -jnp.inf), block.counts * relative, 0)
+    return jnp.where(
+        (block.counts > 0) & (block.log_weights != -jnp.inf), block.counts * relative, 0
+    )
 
 
 def _times(weights: Array, values: Array) -> Array:
@@ -121,18 +131,27 @@ def _times(weights: Array, values: Array) -> Array:
     return jnp.where(weights == 0, 0, weights * values)
 
 
-_CHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-
-
 def _sum_by_entry(
-    terms: Callable[[_Samples], tuple[Array, ...]], samples: _Samples, size: int, blocks: tuple[Any, Any]
+    terms: Callable[[_Samples], tuple[Array, ...]],
+    samples: _Samples,
+    size: int,
+    blocks: tuple[Any, Any],
 ) -> tuple[Array, ...]:
-    def add(totals: tuple[Array, ...], block: _Samples) -> tuple[Array, ...]:
-        entries = block.entries.ravel()
-        return tuple(
-            total.at[entries].add(term.ravel(), **_CHECKED)
-            for total, term in zip(totals, terms(block), strict=True)
-        )
+    def packed(block: _Samples) -> list[Array]:
+        columns = [term.ravel() for term in terms(block)]
+        # On CPU a scatter costs about the same for one number as for two.
+        pairs = [lax.complex(*columns[i : i + 2]) for i in range(0, paired, 2)]
+        return pairs + columns[paired:]
 
-    zeros = tuple(jnp.zeros(size, term.dtype) for term in jax.eval_shape(terms, samples))
-    return rows.fold_blocks(add, zeros, samples, blocks)
+    def add(totals: list[Array], block: _Samples) -> list[Array]:
+        entries = block.entries.ravel()
+        return [
+            total.at[entries].add(new, **CHECKED)
+            for total, new in zip(totals, packed(block), strict=True)
+        ]
+
+    paired = len(jax.eval_shape(terms, samples)) // 2 * 2 if backend.on_cpu() else 0
+    zeros = [jnp.zeros(size, column.dtype) for column in jax.eval_shape(packed, samples)]
+    totals = rows.fold_blocks(add, zeros, samples, blocks)
+    halves = [half for pair in totals[: paired // 2] for half in (pair.real, pair.imag)]
+    return (*halves, *totals[paired // 2 :])

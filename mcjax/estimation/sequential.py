@@ -32,7 +32,9 @@ def walk_back(
             return (flags & FIRST == 0) & (log_weight != -jnp.inf), row - 1, state, log_weight
 
         is_end = read_entry(episodes.flags, row, lane) & (TERMINATED | CUT) != 0
-        return lax.while_loop(lambda loop: loop[0], visit_step, (is_end, row, state, jnp.zeros(())))[2]
+        return lax.while_loop(
+            lambda loop: loop[0], visit_step, (is_end, row, state, jnp.zeros(()))
+        )[2]
 
     positions = episodes.num_rows * episodes.flags.shape[1]
     return backend.fused(lax.fori_loop, jnp.int32(0), positions, walk_episode, state)

@@ -52,7 +52,9 @@ class Table:
         """The table of all the returns in both."""
         log_scale = jnp.maximum(self.log_scale, other.log_scale)
         old, new = self._in_units_of(log_scale), other._in_units_of(log_scale)
-        weight, weight_error = _two_sum(old.weight, new.weight + old.weight_error + new.weight_error)
+        weight, weight_error = _two_sum(
+            old.weight, new.weight + old.weight_error + new.weight_error
+        )
         total = jnp.where(weight == 0, 1, weight)
         gap = jnp.where(new.weight == 0, 0, new.mean - old.mean + (new.mean_error - old.mean_error))
         old_shift, new_shift = gap * (new.weight / total), -gap * (old.weight / total)
@@ -66,7 +68,9 @@ class Table:
             weighted_update(ours, old.weight, theirs, new.weight)[0]
             for ours, theirs in zip(old.moments(old_shift), new.moments(new_shift), strict=True)
         )
-        return Table(old.visits + new.visits, log_scale, weight, mean, weight_error, mean_error, *moments)
+        return Table(
+            old.visits + new.visits, log_scale, weight, mean, weight_error, mean_error, *moments
+        )
 
     def step_toward(self, batch: "Table", step_size: Array) -> "Table":
         """`Q += step_size * (G - Q)`; k returns move `1 - (1 - step_size)^k` toward their mean."""

@@ -18,7 +18,9 @@ def weighted_update(
     return jnp.where(share == 0, mean, moved), total
 
 
-def sample_average_update(mean: ArrayLike, count: ArrayLike, value: ArrayLike) -> tuple[Array, Array]:
+def sample_average_update(
+    mean: ArrayLike, count: ArrayLike, value: ArrayLike
+) -> tuple[Array, Array]:
     """`N += 1; Q += (G - Q) / N`, elementwise (Sutton and Barto, eq. 2.3).
 
     Returns the new `(mean, count)`.

@@ -6,7 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mcjax.core import backend
+from mcjax.core.draws import CHECKED, lookup
 from mcjax.core.episodes import FIRST, Episodes
+from mcjax.core.rows import read_rows, write_rows
 
 VISIT_RULES = ("first", "every", "initial")
 
@@ -24,16 +26,24 @@ def find_visits(episodes: Episodes, entries: Array, size: int, rule: str) -> Vis
     """Apply a visit rule to `entries` `[time, lane]`, which index a table of `size` entries."""
     if rule == "initial":
         return Visits(entries, episodes.starts, None)
-    leaders = first_occurrences(episodes, entries, size)
     if rule == "every":
-        return Visits(entries, episodes.mask, leaders)
-    return Visits(entries, episodes.mask & (leaders == _positions(entries)), None)
+        return Visits(entries, episodes.mask, first_occurrences(episodes, entries, size))
+
+    def first_visits() -> Array:
+        return episodes.mask & (first_occurrences(episodes, entries, size) == _positions(entries))
+
+    return Visits(
+        entries, lax.cond(episodes.may_revisit, first_visits, lambda: episodes.mask), None
+    )
 
 
 def first_occurrences(episodes: Episodes, entries: Array, size: int) -> Array:
     """For each step, the flat position of the first step of its episode with the same entry."""
+    rows, lanes = entries.shape
+    if lanes >= 64 and rows <= 2**15 and size <= 8 * rows:
+        return _by_lane_tables(episodes, entries, size)
     if backend.on_cpu():
-        return backend.fused(_by_stamps, episodes, entries, size)
+        return backend.fused(_by_one_table, episodes, entries, size)
     return _by_sorting(episodes, entries)
 
 
@@ -41,7 +51,27 @@ def _positions(entries: Array) -> Array:
     return jnp.arange(entries.size, dtype=jnp.int32).reshape(entries.shape)
 
 
-def _by_stamps(episodes: Episodes, entries: Array, size: int) -> Array:
+def _by_lane_tables(episodes: Episodes, entries: Array, size: int) -> Array:
+    """Walk all lanes at once, each with its own table of stamps. It suits small tables.
+
+    A stamp rises from episode to episode and falls within one, so `max` keeps the first visit.
+    Writing before reading lets XLA update the table in place.
+    """
+    lanes = jnp.arange(entries.shape[1], dtype=jnp.int32)
+
+    def visit(row: Array, loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        stamps, leaders, began = loop
+        flags, entry = (column[0] for column in read_rows((episodes.flags, entries), row, 1))
+        began, place = jnp.where(flags & FIRST != 0, row, began), lanes * size + entry
+        stamps = stamps.at[place].max(began << 16 | 0xFFFF - row, unique_indices=True, **CHECKED)
+        first_row = 0xFFFF - (lookup(stamps, place) & 0xFFFF)
+        return stamps, write_rows(leaders, (first_row * len(lanes) + lanes)[None], row), began
+
+    tables = jnp.zeros(len(lanes) * size, jnp.int32), jnp.zeros_like(entries), jnp.zeros_like(lanes)
+    return lax.fori_loop(jnp.int32(0), episodes.num_rows, visit, tables)[1]
+
+
+def _by_one_table(episodes: Episodes, entries: Array, size: int) -> Array:
     """Walk one lane after another, stamping each entry with the time of its first visit.
 
     One table serves all episodes, as a stamp from before an episode began counts as none.

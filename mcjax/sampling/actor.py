@@ -37,6 +37,7 @@ class Actor:
         self.discount = jnp.asarray(env.discount, float)
         self.on_tables = follows_tables(env)
         self._dynamics: Any = MDP if self.on_tables else Env
+        self.may_revisit = jnp.bool(env._derived.has_cycle if self.on_tables else True)  # type: ignore[attr-defined]
         self._live = jnp.asarray(env.live_states)
         policy, legal = jnp.asarray(behavior.policy, float), jnp.asarray(env.legal_actions)
         self.fault = _check_numbers(policy, legal, self._live, self.discount)
@@ -87,7 +88,11 @@ class Actor:
             next_states = jnp.where(indices != states, indices, next_states)
             flags |= BAD_START * (indices != states)
         flags |= FAULTY * faulty
-        return following, Steps(states, actions, rewards, next_states, flags), terminated.astype(bool)
+        return (
+            following,
+            Steps(states, actions, rewards, next_states, flags),
+            terminated.astype(bool),
+        )
 
     def _choose(self, bits: Array, rows: Array) -> Array:
         """A branch-free binary search for the last action whose threshold the draw reaches."""
@@ -95,7 +100,9 @@ class Actor:
         remaining = self.env.num_actions
         while remaining > 1:
             half = remaining // 2
-            place = jnp.where(bits >> 1 >= lookup(self._thresholds, place + half), place + half, place)
+            place = jnp.where(
+                bits >> 1 >= lookup(self._thresholds, place + half), place + half, place
+            )
             remaining -= half
         return place - first
 
@@ -110,7 +117,11 @@ class Actor:
             cause = jnp.where(self._live[step.states], cause, int(Cause.NO_ACTION))
             cause = jnp.where(step.flags & BAD_START != 0, int(Cause.BAD_START), cause)
             return Fault.of(
-                cause, state=step.states, action=step.actions, index=step.next_states, value=step.rewards
+                cause,
+                state=step.states,
+                action=step.actions,
+                index=step.next_states,
+                value=step.rewards,
             )
 
         faulty = steps.flags & FAULTY != 0
@@ -140,7 +151,9 @@ def cast_like(tree: Any, model: Any) -> Any:
 
 
 def _strongly_typed(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf, tree)
+    return jax.tree.map(
+        lambda leaf: leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf, tree
+    )
 
 
 def _thresholds(policy: Array) -> Array:

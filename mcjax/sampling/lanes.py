@@ -63,7 +63,8 @@ def sample(
     fault = actor.fault | lax.cond(faulty, lambda: actor.first_fault(steps), Fault.of)
     gain, tails = lanes.gain.sum(), None
     if actor.behavior.follow_tails:
-        tails, fault = follow_tails(seeds[0, 3], actor, *lanes.cut_states, layout.block, fault)
+        env_states, cut = lanes.cut_states
+        tails, fault = follow_tails(seeds[0, 3], actor, env_states, cut, layout.block, fault)
         gain += actor.discount**actor.env.max_steps * tails.returns.sum()
 
     def at_every_row(slots: Array) -> Array:
@@ -77,6 +78,7 @@ def sample(
         tail_returns=at_every_row(tails.returns) if tails else None,
         tail_log_weights=at_every_row(tails.log_weights) if tails and weighted else None,
         num_rows=num_rows,
+        may_revisit=actor.may_revisit,
         discount=actor.discount,
         metrics=Metrics(
             num_episodes=count,
@@ -199,7 +201,9 @@ def _exploring_start(actor: Actor, bits: Array, owed: Array) -> tuple[Any, Array
         # No two episodes of a batch have the same number, whichever lane runs ahead.
         number = jnp.maximum(owed - 1, 0) * len(owed) + jnp.arange(len(owed), dtype=jnp.int32)
         choice = (starts.turn + number) % jnp.maximum(starts.count, 1)
-    states, actions = jnp.divmod(lookup(starts.pairs, choice).astype(jnp.uint32), actor.env.num_actions)
+    states, actions = jnp.divmod(
+        lookup(starts.pairs, choice).astype(jnp.uint32), actor.env.num_actions
+    )
     return actor.reset_to(bits, jnp.int32(states)), jnp.int32(actions)
 
 

@@ -24,21 +24,25 @@ def whole_layout(num_episodes: int, longest: int) -> Layout:
     return Layout(lanes, rows, rows)
 
 
-def chunk_layout(num_pairs: int, longest: int, batch_size: int | None) -> Layout:
-    """Room for a cache-sized share of a batch, yet enough to pay for a pass over the tables."""
-    steps = max(backend.sizes().chunk_steps, min(4 * num_pairs, 2**22))
-    lanes = _lanes(batch_size or steps, longest)
+def chunk_layout(num_pairs: int, longest: int, batch_size: int, *, exact: bool) -> Layout:
+    """Room for a cache-sized share of a batch, yet enough to pay for a pass over the tables.
+
+    `batch_size` is that of every batch if `exact`, and otherwise a typical one.
+    """
+    sizes, lanes = backend.sizes(), _lanes(batch_size, longest)
+    steps = max(sizes.chunk_steps * lanes // sizes.lanes, min(4 * num_pairs, 2**22))
     rows = _round_up(max(steps // lanes, longest) + longest, lanes)
     backend.check_buffer_size(rows * lanes, "Lower max_steps")
     chunk = Layout(lanes, rows, rows - longest + 1)
-    return chunk if batch_size is None else min(chunk, whole_layout(batch_size, longest))
+    return min(chunk, whole_layout(batch_size, longest)) if exact else chunk
 
 
 def _lanes(num_episodes: int, longest: int) -> int:
     sizes = backend.sizes()
+    useful = max(num_episodes // sizes.episodes_a_lane, min(num_episodes, 16))
     # Each lane needs room for the longest episode, so a generous max_steps means fewer lanes.
-    affordable = max(8 * sizes.chunk_steps // longest, 1)
-    return 2 ** (min(sizes.lanes, num_episodes, affordable).bit_length() - 1)
+    affordable = max(2 * sizes.chunk_steps // longest, 1)
+    return 2 ** (min(sizes.lanes, useful, affordable).bit_length() - 1)
 
 
 def _round_up(rows: int, lanes: int) -> int:

@@ -12,13 +12,12 @@ from mcjax.core.counts import Count
 from mcjax.core.episodes import Episodes
 from mcjax.core.policies import as_policy
 from mcjax.core.pytree import replace
-from mcjax.envs.base import Env
+from mcjax.envs.base import Env, check_settings
 from mcjax.envs.signatures import check_signatures
 from mcjax.sampling.actor import Actor
 from mcjax.sampling.behavior import Behavior
 from mcjax.sampling.lanes import run_seed, sample, share_out
 from mcjax.sampling.layout import Layout, whole_layout
-from mcjax.envs.base import check_settings
 
 # An eager call starts with at most this much room, and asks for more only if it runs out.
 _FIRST_STEP_SLOTS = 2**22
@@ -66,7 +65,9 @@ def rollout(key: Array, env: Env, policy: Any, *, num_episodes: int) -> Episodes
 
 
 @functools.partial(jax.jit, static_argnames="layout")
-def _rollout(key: Array, env: Env, behavior: Behavior, num_episodes: int, layout: Layout) -> Episodes:
+def _rollout(
+    key: Array, env: Env, behavior: Behavior, num_episodes: int, layout: Layout
+) -> Episodes:
     check_signatures(env)
 
     def run() -> Episodes:

@@ -40,7 +40,9 @@ def follow_tails(
     return tails, fault
 
 
-def _follow(key: Array, actor: Actor, env_states: Any, cut: Array, block: int) -> tuple[Fault, Tails]:
+def _follow(
+    key: Array, actor: Actor, env_states: Any, cut: Array, block: int
+) -> tuple[Fault, Tails]:
     target, zero = actor.behavior.target, jnp.zeros(cut.shape)
     if target is None:
         shrink, smallest = actor.discount, zero + NEGLIGIBLE

@@ -78,5 +78,10 @@ def blank_sums() -> Array:
 def record(sums: Array, batch: Totals, episodes_so_far: Count) -> Array:
     """Add a batch to its point."""
     point = jnp.ceil(POINTS_A_DOUBLING * jnp.log2(episodes_so_far.approximate()) - 1e-3)
-    row = [batch.episodes.approximate(), batch.gain, batch.steps.approximate(), batch.cuts.approximate()]
+    row = [
+        batch.episodes.approximate(),
+        batch.gain,
+        batch.steps.approximate(),
+        batch.cuts.approximate(),
+    ]
     return sums.at[jnp.clip(point, 0, NUM_POINTS - 1).astype(jnp.int32)].add(jnp.stack(row))

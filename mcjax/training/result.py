@@ -101,12 +101,17 @@ def conclude(job: Job, run: Run) -> tuple[Result, Fault]:
 def with_counts(result: Result, convert: Any) -> Result:
     """The result with each `Count` turned into plain numbers."""
     counts = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
-    return replace(result, **{name: convert(count) for name, count in counts.items() if isinstance(count, Count)})
+    return replace(
+        result,
+        **{name: convert(count) for name, count in counts.items() if isinstance(count, Count)},
+    )
 
 
 def _terminal_states(job: Job, run: Run, found: Estimates) -> Array:
     declared = job.env.terminal_states
-    terminal = jnp.zeros(job.env.num_states, bool) if declared is None else jnp.asarray(declared, bool)
+    terminal = (
+        jnp.zeros(job.env.num_states, bool) if declared is None else jnp.asarray(declared, bool)
+    )
     if run.entered is None:
         return terminal
     unvisited = jnp.isnan(found.q) if found.visits is None else ~found.visits.positive

@@ -18,7 +18,7 @@ from mcjax.envs.signatures import check_signatures
 from mcjax.sampling.actor import Actor, follows_tables
 from mcjax.sampling.behavior import Behavior
 from mcjax.sampling.lanes import sample, share_out
-from mcjax.sampling.layout import chunk_layout, whole_layout
+from mcjax.sampling.layout import Layout, chunk_layout, whole_layout
 from mcjax.training import history
 from mcjax.training.history import Totals
 from mcjax.training.stop import Rule
@@ -66,7 +66,11 @@ class Job:
     @property
     def pooled(self) -> bool:
         """Whether the run is cut into parts that start from nothing, and can run side by side."""
-        return isinstance(self.algorithm, MonteCarlo) and self.algorithm.poolable and not self.batch_size
+        return (
+            isinstance(self.algorithm, MonteCarlo)
+            and self.algorithm.poolable
+            and not self.batch_size
+        )
 
     def start(self) -> Run:
         check_signatures(self.env)
@@ -77,7 +81,9 @@ class Job:
 
     def going(self, run: Run) -> Array:
         stopped = self.stop is not None and run.streak >= self.stop.rounds
-        return (run.totals.episodes.until(self.budget) > 0) & ~run.fault.occurred & ~jnp.bool(stopped)
+        return (
+            (run.totals.episodes.until(self.budget) > 0) & ~run.fault.occurred & ~jnp.bool(stopped)
+        )
 
     def round(self, run: Run) -> Run:
         done = run.totals.episodes
@@ -94,7 +100,9 @@ class Job:
         state, totals = batch.state, run.totals + batch.totals
         if self.pooled:
             state = self.algorithm.merge(run.state, state)
-            run = run._replace(part_size=jnp.where(run.part_size, run.part_size, self._fitting(totals)))
+            run = run._replace(
+                part_size=jnp.where(run.part_size, run.part_size, self._fitting(totals))
+            )
         elif isinstance(self.algorithm, MonteCarlo):
             state = self.algorithm.improve(state)
         run = run._replace(
@@ -109,7 +117,11 @@ class Job:
     def estimates(self, state: Any) -> Estimates:
         """The algorithm's estimates, with the policy and V filled in if it gives none."""
         found = self.algorithm.estimates(state)
-        policy = greedy(found.q, action_mask=self.env.legal_actions) if found.policy is None else found.policy
+        policy = (
+            greedy(found.q, action_mask=self.env.legal_actions)
+            if found.policy is None
+            else found.policy
+        )
         v = jnp.where(policy > 0, policy * found.q, 0).sum(-1) if found.v is None else found.v
         return replace(found, policy=policy, v=v)
 
@@ -119,7 +131,9 @@ class Job:
         estimates = self.estimates(run.state)
         # While all returns have been equal, nothing changes because nothing was learned yet.
         informed = jnp.nanmax(jnp.abs(estimates.q)) > 0
-        streak = jnp.where(informed & self.stop.holds(run.last_estimates, estimates), run.streak + 1, 0)
+        streak = jnp.where(
+            informed & self.stop.holds(run.last_estimates, estimates), run.streak + 1, 0
+        )
         if isinstance(self.algorithm, MonteCarlo):
             streak = jnp.where(self.algorithm.at_rest(run.state), streak, run.streak)
         return run._replace(streak=streak, last_estimates=estimates)
@@ -127,7 +141,9 @@ class Job:
     def _fitting(self, totals: Totals) -> Array:
         """How many episodes like those so far make a part that is worth a thread's while."""
         steps = max(backend.sizes().part_steps, 8 * self.env.num_states * self.env.num_actions)
-        length = (totals.steps.approximate() + totals.unrecorded_steps) / totals.episodes.approximate()
+        length = (
+            totals.steps.approximate() + totals.unrecorded_steps
+        ) / totals.episodes.approximate()
         return jnp.maximum(steps / jnp.maximum(length, 1), FIRST_BATCH).astype(jnp.int32)
 
     def _batch_size(self, state: Any) -> Any:
@@ -139,6 +155,17 @@ class Job:
         entered = None if follows_tables(self.env) else jnp.zeros(self.env.num_states, jnp.int32)
         return Batch(state, Totals.zero(), Fault.of(), entered)
 
+    def _layout(self, state: Any, longest: int) -> Layout:
+        size: Any = None if self.pooled else self._batch_size(state)
+        if not isinstance(self.algorithm, MonteCarlo):
+            layout = whole_layout(size, longest)
+            backend.check_buffer_size(layout.rows * layout.lanes, "Lower batch_size or max_steps")
+            return layout
+        pairs = self.env.num_states * self.env.num_actions
+        if isinstance(size, int):
+            return chunk_layout(pairs, longest, size, exact=True)
+        return chunk_layout(pairs, longest, self.algorithm.typical_batch_size, exact=False)
+
     def _collect(self, state: Any, done: Count, size: Array) -> Batch:
         """Sample `size` episodes with one behaviour, and evaluate them a chunk at a time."""
         env, algorithm = self.env, self.algorithm
@@ -146,13 +173,7 @@ class Job:
         if not isinstance(behavior, Behavior):
             behavior = Behavior(as_policy("behavior", behavior, env.legal_actions, env.live_states))
         actor, longest = Actor(env, behavior), behavior.longest_episode(env.max_steps)
-        known_size = self.batch_size if self.pooled else self._batch_size(state)
-        if isinstance(algorithm, MonteCarlo):
-            known_size = known_size if isinstance(known_size, int) else None
-            layout = chunk_layout(env.num_states * env.num_actions, longest, known_size)
-        else:
-            layout = whole_layout(known_size, longest)
-            backend.check_buffer_size(layout.rows * layout.lanes, "Lower batch_size or max_steps")
+        layout = self._layout(state, longest)
 
         def add_chunk(loop: tuple[Array, Batch]) -> tuple[Array, Batch]:
             owed, batch = loop
@@ -188,7 +209,11 @@ def _mark_entered(entered: Array, episodes: Episodes) -> Array:
     def mark(entered: Array, block: tuple[Array, Array]) -> Array:
         states, flags = block
         way = jnp.where(flags & TERMINATED, BY_TERMINATING, BY_GOING_ON) * (flags & ACTIVE != 0)
-        return entered.at[states.ravel()].max(jnp.int32(way.ravel()), mode="drop", wrap_negative_indices=False)
+        return entered.at[states.ravel()].max(
+            jnp.int32(way.ravel()), mode="drop", wrap_negative_indices=False
+        )
 
     columns = episodes.next_states, episodes.flags
-    return rows.fold_blocks(mark, entered, columns, (jnp.int32(0), rows.count_blocks(columns, episodes.num_rows)))
+    return rows.fold_blocks(
+        mark, entered, columns, (jnp.int32(0), rows.count_blocks(columns, episodes.num_rows))
+    )

@@ -64,7 +64,12 @@ def train(
 
 
 def make_job(
-    key: Array, env: Env, algorithm: Algorithm, num_episodes: int, batch_size: int | None, stop: Rule | None
+    key: Array,
+    env: Env,
+    algorithm: Algorithm,
+    num_episodes: int,
+    batch_size: int | None,
+    stop: Rule | None,
 ) -> Job:
     """Check the arguments of `train`."""
     checks.check_key(key)
@@ -83,9 +88,13 @@ def make_job(
 
 def _check_part(name: str, part: object, kind: type, example: str) -> None:
     if not isinstance(part, kind):
-        raise TypeError(f"{name} must be an instance of {kind.__name__}, such as {example}; got {part!r}.")
+        raise TypeError(
+            f"{name} must be an instance of {kind.__name__}, such as {example}; got {part!r}."
+        )
     if jax.tree_util.all_leaves([part]):
-        raise TypeError(f"{type(part).__name__} is not a pytree: decorate the class with @mcjax.struct.")
+        raise TypeError(
+            f"{type(part).__name__} is not a pytree: decorate the class with @mcjax.struct."
+        )
 
 
 @jax.jit

@@ -1,0 +1,1 @@
+"""Timings and learning results. Run each module with `python -m benchmarks.NAME`."""
