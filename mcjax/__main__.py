@@ -1,0 +1,5 @@
+import sys
+
+from mcjax.cli import main
+
+sys.exit(main())
