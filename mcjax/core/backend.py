@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 from jax.custom_batching import sequential_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 T = TypeVar("T")
 
@@ -114,10 +114,21 @@ _FUSIBLE = frozenset(
     """.split()  # noqa: SIM905
 )
 
+# From 2^12 numbers on, XLA hands these to a library that a fused call cannot reach.
+_REDUCTIONS, _LARGEST_REDUCTION = ("cumsum", "reduce_max", "reduce_min", "reduce_sum"), 2**11
+
+
+def _is_large_reduction(equation: JaxprEqn) -> bool:
+    if equation.primitive.name not in _REDUCTIONS:
+        return False
+    operand: Any = equation.invars[0].aval
+    return operand.size > _LARGEST_REDUCTION and operand.dtype != "int32"
+
 
 def _can_fuse(jaxpr: Jaxpr) -> bool:
     return all(
         equation.primitive.name in _FUSIBLE
+        and not _is_large_reduction(equation)
         and all(map(_can_fuse, jaxprs_in_params(equation.params)))
         for equation in jaxpr.eqns
     )

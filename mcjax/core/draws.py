@@ -45,10 +45,21 @@ def fast_key(bits: Array) -> Array:
     return jax.random.wrap_key_data(bits[None], impl="philox2x32")
 
 
+def _default_key(bits: Array) -> Array:
+    return jax.random.wrap_key_data(jnp.stack([bits, bits]), impl="threefry2x32")
+
+
 def call_with_key(method: Callable[..., Any], bits: Array, *args: Any) -> Any:
-    """`method(key, *args)`, with a key made of `bits`."""
+    """`method(key, *args)`, with a key made of `bits`: a fast one, unless `method` could tell.
+
+    It can if it keeps the key in the state, or calls a sampler such as `jax.random.poisson`.
+    """
+
+    def types(make_key: Callable[[Array], Array]) -> Any:
+        return jax.tree.leaves(jax.eval_shape(lambda: method(make_key(bits), *args)))
+
     try:
-        return method(fast_key(bits), *args)
-    except NotImplementedError:
-        # A few samplers, such as jax.random.poisson, accept only Threefry keys.
-        return method(jax.random.wrap_key_data(jnp.stack([bits, bits]), impl="threefry2x32"), *args)
+        indifferent = types(fast_key) == types(_default_key)
+    except (NotImplementedError, TypeError, ValueError):
+        indifferent = False
+    return method(fast_key(bits) if indifferent else _default_key(bits), *args)
