@@ -87,8 +87,9 @@ def _summarize(samples: _Samples, size: int, blocks: tuple[Any, Any]) -> Table:
 def _one_per_episode(samples: _Samples, leaders: Array, num_blocks: Array) -> _Samples:
     """Pool each episode's visits to an entry at the first of them: they are not independent."""
     shape, by_leader = leaders.shape, samples._replace(entries=leaders)
+    # An episode cannot be cut into segments. Summing about its first return stops the drift.
     counts, log_scale, weight, means = _rough_means(
-        by_leader, leaders.size, (jnp.int32(0), num_blocks)
+        by_leader, leaders.size, (jnp.int32(0), num_blocks), samples.values.ravel()
     )
     log_weights = None
     if samples.log_weights is not None:
@@ -96,8 +97,10 @@ def _one_per_episode(samples: _Samples, leaders: Array, num_blocks: Array) -> _S
     return _Samples(samples.entries, counts.reshape(shape), means.reshape(shape), log_weights)
 
 
-def _rough_means(samples: _Samples, size: int, blocks: tuple[Any, Any]) -> tuple[Array, ...]:
-    """Each entry's count, log scale, total weight and mean."""
+def _rough_means(
+    samples: _Samples, size: int, blocks: tuple[Any, Any], guess: Array | None = None
+) -> tuple[Array, ...]:
+    """Each entry's count, log scale, total weight and mean, summed about `guess` `[size]`."""
     log_scale = jnp.zeros(size)
     if samples.log_weights is not None:
         # Each entry is scaled by its own largest weight, so that none overflows or underflows.
@@ -109,12 +112,14 @@ def _rough_means(samples: _Samples, size: int, blocks: tuple[Any, Any]) -> tuple
 
     def terms(block: _Samples) -> tuple[Array, ...]:
         weights = _weights(block, log_scale)
-        sums = block.counts.astype(float), _times(weights, block.values)
+        values = block.values if guess is None else block.values - lookup(guess, block.entries)
+        sums = block.counts.astype(float), _times(weights, values)
         return sums if block.log_weights is None else (*sums, weights)
 
     counts, total, *weights = _sum_by_entry(terms, samples, size, blocks)
     weight = weights[0] if weights else counts
-    return counts.astype(jnp.int32), log_scale, weight, total / jnp.where(weight > 0, weight, 1)
+    mean = total / jnp.where(weight > 0, weight, 1)
+    return counts.astype(jnp.int32), log_scale, weight, mean if guess is None else guess + mean
 
 
 def _weights(block: _Samples, log_scale: Array) -> Array:
