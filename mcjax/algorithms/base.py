@@ -8,8 +8,7 @@ import numpy as np
 from jax import Array
 
 from mcjax.core import backend, checks
-from mcjax.core.counts import Count
-from mcjax.core.episodes import Episodes, Metrics
+from mcjax.core.episodes import ACTIVE, Episodes, Metrics
 from mcjax.core.pytree import replace, struct
 from mcjax.envs.base import Env, check_settings
 from mcjax.sampling.behavior import Behavior
@@ -22,7 +21,7 @@ class Estimates:
     q: Array  # [S, A]
     v: Array | None = None  # [S]; by default the value of `policy` according to `q`
     policy: Array | None = None  # [S, A]; by default greedy in `q`
-    visits: Count | None = None  # [S, A]
+    visits: Any = None  # [S, A], integers or a `Count`
     q_stderr: Array | None = None  # [S, A]
     v_stderr: Array | None = None  # [S]
     q_effective_size: Array | None = None  # [S, A]
@@ -112,9 +111,12 @@ class MonteCarlo(Algorithm):
                 f"episodes must be Episodes, got {type(episodes).__name__}: use rollout or "
                 "Episodes.from_lists."
             )
+        if np.ndim(episodes.flags) != 2:
+            raise ValueError("episodes holds several batches: map update over them with jax.vmap.")
         if not checks.is_traced(episodes):
             episodes.fault.raise_if_any()
             _check_indices(episodes, *state.policy.shape)
+            _check_legal(episodes, getattr(state, "legal", None))
             self.check_episodes(episodes)
         return _update(self, state, replace(episodes, size=None)), episodes.metrics
 
@@ -142,6 +144,18 @@ def _check_indices(episodes: Episodes, num_states: int, num_actions: int) -> Non
                 f"episodes.{name} holds {largest}, but the task has only {size} {name}: pass the "
                 "episodes of the environment that init was given."
             )
+
+
+def _check_legal(episodes: Episodes, legal: Any) -> None:
+    if legal is None or checks.is_traced(legal) or (legal := np.asarray(legal)).all():
+        return
+    states, actions, flags = jax.device_get((episodes.states, episodes.actions, episodes.flags))
+    if (wrong := (flags & ACTIVE != 0) & ~legal[states, actions]).any():
+        place = checks.first_place(wrong)
+        raise ValueError(
+            f"The episodes take action {actions[place]} in state {states[place]}, where it is "
+            "illegal: correct the episodes, or allow it in action_mask."
+        )
 
 
 def check_initial_values(name: str, values: Any, shape: tuple[int, ...]) -> None:

@@ -5,7 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from mcjax.core.pytree import static, struct
+from mcjax.core import checks
+from mcjax.core.policies import as_policy
+from mcjax.core.pytree import replace, static, struct
+from mcjax.envs.base import Env
 
 # A warm-up has floor(101 ** U) steps for a uniform U: all scales up to this one are equally likely.
 LONGEST_WARM_UP = 100
@@ -49,3 +52,16 @@ class Behavior:
     def longest_episode(self, max_steps: int) -> int:
         """The most rows that one episode can take, with a warm-up."""
         return max_steps + (0 if self.warm_up is None else LONGEST_WARM_UP)
+
+
+def as_behavior(name: str, given: Any, env: Env) -> Behavior:
+    """Check a user's `Behavior` or plain policy, and give a `Behavior` with `[S, A]` policies."""
+    behavior = given if isinstance(given, Behavior) else Behavior(given)
+    masks, target = (env.legal_actions, env.live_states), behavior.target
+    if behavior.warm_up is not None:
+        checks.check_fraction("warm_up", behavior.warm_up)
+    return replace(
+        behavior,
+        policy=as_policy(name, behavior.policy, *masks),
+        target=None if target is None else as_policy("target", target, *masks),
+    )

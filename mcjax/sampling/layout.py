@@ -12,6 +12,11 @@ class Layout(NamedTuple):
     window: int  # no episode starts after this row, so that all of them finish
 
     @property
+    def is_whole(self) -> bool:
+        """Whether every episode of the batch fits, so that one chunk is enough."""
+        return self.window == self.rows
+
+    @property
     def block(self) -> int:
         """Rows that share one draw of random bits. A lone episode should not wait for many."""
         return min(4 * self.lanes, 32)
@@ -33,7 +38,7 @@ def chunk_layout(num_pairs: int, longest: int, batch_size: int, *, exact: bool) 
     steps = max(sizes.chunk_steps * lanes // sizes.lanes, min(4 * num_pairs, 2**22))
     rows = _round_up(max(steps // lanes, longest) + longest, lanes)
     backend.check_buffer_size(rows * lanes, "Lower max_steps")
-    chunk = Layout(lanes, rows, rows - longest + 1)
+    chunk = Layout(lanes, rows, rows - longest)
     return min(chunk, whole_layout(batch_size, longest)) if exact else chunk
 
 

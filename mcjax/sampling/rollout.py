@@ -10,12 +10,11 @@ from jax import Array
 from mcjax.core import backend, checks
 from mcjax.core.counts import Count
 from mcjax.core.episodes import Episodes
-from mcjax.core.policies import as_policy
 from mcjax.core.pytree import replace
 from mcjax.envs.base import Env, check_settings
 from mcjax.envs.signatures import check_signatures
 from mcjax.sampling.actor import Actor
-from mcjax.sampling.behavior import Behavior
+from mcjax.sampling.behavior import Behavior, as_behavior
 from mcjax.sampling.lanes import run_seed, sample, share_out
 from mcjax.sampling.layout import Layout, whole_layout
 
@@ -41,9 +40,7 @@ def rollout(key: Array, env: Env, policy: Any, *, num_episodes: int) -> Episodes
     check_settings(env)
     backend.check_table_size(env.num_states, env.num_actions)
     num_episodes = checks.check_count("num_episodes", num_episodes)
-    behavior = policy if isinstance(policy, Behavior) else Behavior(policy)
-    probs = as_policy("policy", behavior.policy, env.legal_actions, env.live_states)
-    behavior = replace(behavior, policy=probs)
+    behavior = as_behavior("policy", policy, env)
 
     whole = whole_layout(num_episodes, behavior.longest_episode(env.max_steps))
     remedy = "Ask for fewer episodes at a time, lower max_steps, or use train, which needs no room"

@@ -11,12 +11,12 @@ from mcjax.core import backend, rows
 from mcjax.core.counts import Count
 from mcjax.core.episodes import ACTIVE, TERMINATED, Episodes
 from mcjax.core.faults import Fault
-from mcjax.core.policies import as_policy, greedy
+from mcjax.core.policies import greedy
 from mcjax.core.pytree import replace, static, struct
 from mcjax.envs.base import Env
 from mcjax.envs.signatures import check_signatures
 from mcjax.sampling.actor import Actor, follows_tables
-from mcjax.sampling.behavior import Behavior
+from mcjax.sampling.behavior import as_behavior
 from mcjax.sampling.lanes import sample, share_out
 from mcjax.sampling.layout import Layout, chunk_layout, whole_layout
 from mcjax.training import history
@@ -123,13 +123,14 @@ class Job:
             else found.policy
         )
         v = jnp.where(policy > 0, policy * found.q, 0).sum(-1) if found.v is None else found.v
-        return replace(found, policy=policy, v=v)
+        visits = Count.of(found.visits) if isinstance(found.visits, Array) else found.visits
+        return replace(found, policy=policy, v=v, visits=visits)
 
     def _judge(self, run: Run) -> Run:
         if self.stop is None or run.last_estimates is None:
             return run
         estimates = self.estimates(run.state)
-        # While all returns have been equal, nothing changes because nothing was learned yet.
+        # While all returns have been 0, nothing changes because nothing was learned yet.
         informed = jnp.nanmax(jnp.abs(estimates.q)) > 0
         streak = jnp.where(
             informed & self.stop.holds(run.last_estimates, estimates), run.streak + 1, 0
@@ -170,8 +171,8 @@ class Job:
         """Sample `size` episodes with one behaviour, and evaluate them a chunk at a time."""
         env, algorithm = self.env, self.algorithm
         behavior = algorithm.behavior(state)
-        if not isinstance(behavior, Behavior):
-            behavior = Behavior(as_policy("behavior", behavior, env.legal_actions, env.live_states))
+        if not isinstance(algorithm, MonteCarlo):
+            behavior = as_behavior("behavior", behavior, env)
         actor, longest = Actor(env, behavior), behavior.longest_episode(env.max_steps)
         layout = self._layout(state, longest)
 
@@ -189,7 +190,7 @@ class Job:
             return (loop[0] > 0).any() & ~loop[1].fault.occurred
 
         first = share_out(size, layout.lanes), self._blank_batch(state)
-        if layout.window == layout.rows:
+        if layout.is_whole:
             return add_chunk(first)[1]
         return lax.while_loop(going, add_chunk, first)[1]
 

@@ -59,6 +59,10 @@ class StandardError(Rule):
     tolerance: float
     min_episodes: float = 30
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.check_size("min_episodes", self.min_episodes)
+
     def holds(self, before: Estimates, after: Estimates) -> Array:
         if after.q_stderr is None or after.q_effective_size is None:
             raise ValueError("This algorithm gives no standard errors: stop it by another rule.")

@@ -6,6 +6,8 @@ import jax
 from jax import Array
 
 from mcjax.algorithms.base import Algorithm, MonteCarlo
+from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
+from mcjax.algorithms.prediction import Prediction
 from mcjax.core import backend, checks
 from mcjax.core.counts import Count
 from mcjax.core.pytree import replace
@@ -16,7 +18,7 @@ from mcjax.training.diagnosis import diagnose
 from mcjax.training.progress import progress_bar
 from mcjax.training.result import Result, conclude, with_counts
 from mcjax.training.rounds import Job
-from mcjax.training.stop import Rule
+from mcjax.training.stop import Rule, StablePolicy
 
 MAX_BATCH_SIZE = 2**30
 
@@ -80,6 +82,11 @@ def make_job(
         algorithm.check(env)
     if stop is not None:
         _check_part("stop", stop, Rule, "mcjax.stop.StablePolicy()")
+    if isinstance(stop, StablePolicy) and isinstance(algorithm, Prediction | OffPolicyPrediction):
+        raise ValueError(
+            "stop is StablePolicy, but in prediction the policy never changes: use "
+            "mcjax.stop.StandardError or QChange."
+        )
     budget = Count.of(checks.check_count("num_episodes", num_episodes, most=2**62))
     if batch_size is not None:
         batch_size = checks.check_count("batch_size", batch_size, most=MAX_BATCH_SIZE)
