@@ -4,21 +4,24 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcjax.core import backend, checks
+from mcjax.core import checks
 from mcjax.core.faults import Fault
+from mcjax.core.labels import Labels, Origin
+from mcjax.core.packing import Lanes, Steps, check_steps
 from mcjax.core.pytree import static, struct
 from mcjax.core.returns import returns
-from mcjax.core.rows import BLOCK_ROWS
 
 # The bits of `Episodes.flags`.
 ACTIVE, FIRST, TERMINATED, CUT = 1, 2, 4, 8
+# A log does not say where this last step led; `next_states` repeats its own state.
+UNOBSERVED = 16
 
 
 @struct
@@ -39,7 +42,7 @@ class Episode(NamedTuple):
     actions: np.ndarray  # [T]
     rewards: np.ndarray  # [T]
     behavior_probs: np.ndarray  # [T], the probability that each action had
-    last_state: int  # where the last step led
+    last_state: int | None  # where the last step led, if that was recorded
     terminated: bool  # false if the episode was cut
     tail_return: float  # the return from `last_state`, if the episode went on unrecorded
 
@@ -65,6 +68,9 @@ class Episodes:
     metrics: Metrics
     fault: Fault = dataclasses.field(repr=False)
     size: int | None = static()  # the number of episodes, if it is known before tracing
+    labels: Labels | None = static(None)
+    # Not a field, or each log would compile again. Episodes that JAX rebuilds have none.
+    origin: ClassVar[Origin | None] = None
 
     @property
     def mask(self) -> Array:
@@ -112,6 +118,24 @@ class Episodes:
             rewards += discount * jnp.where(self.cut, at_cut, 0)
         return returns(rewards, discount, ends=self.ends, num_rows=self.num_rows)
 
+    def steps(self) -> Steps:
+        """The recorded steps as flat NumPy arrays, in the order of `episodes[i]`."""
+        flags = np.asarray(self.flags)[: int(self.num_rows)]
+        active = flags & ACTIVE != 0
+        # A lane of the sampler can have gaps, so each is taken up to its last step.
+        heights = np.where(active.any(0), len(flags) - active[::-1].argmax(0), 0)
+        lanes = Lanes(np.append(0, np.cumsum(heights)), len(flags))
+        flags = lanes.unpack(flags)
+        kept: Any = slice(None) if active.sum() == len(flags) else flags & ACTIVE != 0
+        ends = np.flatnonzero(flags & (TERMINATED | CUT) != 0)
+        columns = self.states, self.actions, self.rewards, self.behavior_probs
+        states, actions, rewards, probs = (lanes.unpack(column)[kept] for column in columns)
+        lengths = np.diff(np.flatnonzero(flags[kept] & FIRST != 0), append=len(states))
+        last_states = np.asarray(self.next_states)[lanes.places(ends)]
+        last_states[flags[ends] & UNOBSERVED != 0] = -1
+        terminated = flags[ends] & TERMINATED != 0
+        return Steps(lengths, states, actions, rewards, probs, terminated, last_states)
+
     def _places(self, marked: Array) -> tuple[Array, Array]:
         xp: Any = jnp if checks.is_traced(marked) else np
         lanes, rows = xp.nonzero(xp.asarray(marked).T, **({"size": len(self)} if xp is jnp else {}))
@@ -128,10 +152,11 @@ class Episodes:
         first, lane, last = self._spans[operator.index(index)]
         columns = (self.states, self.actions, self.rewards, self.behavior_probs)
         states, actions, rewards, probs = (np.asarray(c)[first : last + 1, lane] for c in columns)
-        terminated = bool(np.asarray(self.flags)[last, lane] & TERMINATED)
+        flags = np.asarray(self.flags)[last, lane]
+        terminated = bool(flags & TERMINATED)
         tails = None if terminated else self.tail_returns
         tail = 0.0 if tails is None else float(np.asarray(tails)[last, lane])
-        last_state = int(np.asarray(self.next_states)[last, lane])
+        last_state = None if flags & UNOBSERVED else int(np.asarray(self.next_states)[last, lane])
         return Episode(states, actions, rewards, probs, last_state, terminated, tail)
 
     def __iter__(self) -> Iterator[Episode]:
@@ -159,78 +184,90 @@ class Episodes:
 
     @staticmethod
     def from_arrays(
-        lengths: Any, states: Any, actions: Any, rewards: Any, behavior_probs: Any = None
+        lengths: Any,
+        states: Any,
+        actions: Any,
+        rewards: Any,
+        behavior_probs: Any = None,
+        terminated: Any = None,
+        last_states: Any = None,
+        *,
+        labels: Labels | None = None,
     ) -> "Episodes":
-        """Pack finished episodes of `lengths` `[episodes]` from arrays `[steps]`, in order."""
-        lengths = _whole_numbers("lengths", lengths, least=1)
-        total = int(lengths.sum(dtype=np.int64))
-        states, actions = _whole_numbers("states", states), _whole_numbers("actions", actions)
-        rewards = checks.as_array("rewards", rewards)
-        checks.check_entries("rewards", rewards, ~np.isfinite(rewards), "rewards must be finite")
-        probs = np.full(total, np.nan)
+        """Pack episodes from flat arrays, in order. It undoes `episodes.steps()`.
+
+        Args:
+            lengths: `[episodes]`.
+            states: `[steps]`, as are `actions`, `rewards` and `behavior_probs`.
+            terminated: booleans `[episodes]`, false for an unfinished one. By default all true.
+            last_states: `[episodes]`, where each last step led; -1 where that is not known.
+            labels: what the state and action numbers stand for.
+        """
         if behavior_probs is not None:
-            probs = checks.as_array("behavior_probs", behavior_probs)
-            remedy = "an action that was taken has a probability in (0, 1]"
-            checks.check_entries("behavior_probs", probs, ~((probs > 0) & (probs <= 1)), remedy)
-        named = {"states": states, "actions": actions, "rewards": rewards, "behavior_probs": probs}
-        for name, column in named.items():
-            checks.check_shape(name, column, (total,), "[sum of lengths]")
-        return _pack(lengths, states, actions, rewards, probs)
+            behavior_probs = checks.as_array("behavior_probs", behavior_probs)
+            behavior_probs = None if np.isnan(behavior_probs).all() else behavior_probs
+        steps = check_steps(
+            Steps(lengths, states, actions, rewards, behavior_probs, terminated, last_states)
+        )
+        if labels is not None:
+            _check_labels(steps, labels)
+        return pack(steps, labels)
 
 
-def _whole_numbers(name: str, values: Any, least: int = 0) -> np.ndarray:
-    array = checks.as_array(name, values)
-    if array.ndim != 1 or not len(array):
-        raise ValueError(f"{name} has shape {array.shape}; it must be a list that is not empty.")
-    wrong = ~((array >= least) & (array < 2**31) & (array % 1 == 0))
-    checks.check_entries(name, array, wrong, f"give a whole number from {least} to 2^31 - 1")
-    return array.astype(np.int32)
+def host_steps(episodes: Episodes, caller: str) -> Steps:
+    """`episodes.steps()`, for a `caller` that runs on the host and got them from a user."""
+    if not isinstance(episodes, Episodes):
+        raise TypeError(
+            f"{caller} takes Episodes, got {type(episodes).__name__}: use read_episodes, collect, "
+            "rollout or Episodes.from_arrays."
+        )
+    if checks.is_tracing(episodes) or np.ndim(episodes.flags) != 2:
+        raise TypeError(
+            f"{caller} runs on the host, on one batch of episodes: call it outside jit and vmap."
+        )
+    episodes.fault.raise_if_any()
+    return episodes.steps()
 
 
-def _pack(
-    lengths: np.ndarray,
-    states: np.ndarray,
-    actions: np.ndarray,
-    rewards: np.ndarray,
-    probs: np.ndarray,
-) -> Episodes:
-    """Give each lane a run of whole episodes. Padding at most doubles the memory."""
-    total = len(states)
-    firsts = np.cumsum(lengths) - lengths
-    lasts = firsts + lengths - 1
-    num_lanes = min(backend.sizes().lanes, max(total // max(lengths.max(), BLOCK_ROWS), 1))
-    lanes = np.repeat(firsts * num_lanes // total, lengths)
-    rows = np.arange(total) - np.searchsorted(lanes, np.arange(num_lanes))[lanes]
-    num_rows = rows.max() + 1
-    backend.check_buffer_size(int(num_rows) * num_lanes, "Pass the episodes in several batches")
+def _check_labels(steps: Steps, labels: Labels) -> None:
+    if not isinstance(labels, Labels):
+        raise TypeError(f"labels must be mcjax.Labels, got {type(labels).__name__}.")
+    named = {"states": labels.states, "last_states": labels.states, "actions": labels.actions}
+    for name, known in named.items():
+        if known is not None:
+            numbers, remedy = getattr(steps, name), f"there are only {len(known)} labels"
+            checks.check_entries(name, numbers, numbers >= len(known), remedy)
+
+
+def pack(steps: Steps, labels: Labels | None = None) -> Episodes:
+    """Give each lane a run of whole episodes. The steps must have been checked."""
+    lanes, lasts, count = Lanes.holding(steps.lengths), steps.lasts, len(steps.lengths)
 
     def place(column: np.ndarray, dtype: Any, padding: int = 0) -> Array:
-        packed = np.full(
-            (num_rows + -num_rows % BLOCK_ROWS, num_lanes), padding, jnp.result_type(dtype)
-        )
-        packed[rows, lanes] = column
-        return jax.device_put(packed)
+        return jax.device_put(lanes.pack(column, jnp.result_type(dtype), padding))
 
-    flags, next_states = np.full(total, ACTIVE, np.int8), np.roll(states, -1)
-    flags[firsts] |= FIRST
-    flags[lasts] |= TERMINATED
-    next_states[lasts] = states[lasts]
-    mean_return = jnp.asarray(rewards.sum(dtype=float) / len(lengths), float)
+    flags, next_states = np.full(len(steps.states), ACTIVE, np.int8), np.roll(steps.states, -1)
+    unobserved = steps.last_states < 0
+    flags[steps.firsts] |= FIRST
+    flags[lasts] |= np.where(steps.terminated, TERMINATED, CUT) | UNOBSERVED * unobserved
+    next_states[lasts] = np.where(unobserved, steps.states[lasts], steps.last_states)
+    counts = count, len(flags), count - steps.terminated.sum()
+    num_episodes, num_steps, num_cut = map(jnp.int32, counts)
+    mean_return = jnp.asarray(steps.rewards.sum(dtype=float) / count, float)
     return Episodes(
-        states=place(states, np.int32),
-        actions=place(actions, np.int32),
-        rewards=place(rewards, float),
+        states=place(steps.states, np.int32),
+        actions=place(steps.actions, np.int32),
+        rewards=place(steps.rewards, float),
         next_states=place(next_states, np.int32),
-        behavior_probs=place(probs, float, padding=1),
+        behavior_probs=place(steps.behavior_probs, float, padding=1),
         flags=place(flags, np.int8),
         tail_returns=None,
         tail_log_weights=None,
-        num_rows=jnp.int32(num_rows),
+        num_rows=jnp.int32(lanes.num_rows),
         may_revisit=jnp.bool(True),
         discount=jnp.ones(()),
-        metrics=Metrics(
-            jnp.int32(len(lengths)), jnp.int32(total), jnp.int32(0), mean_return, jnp.zeros(())
-        ),
+        metrics=Metrics(num_episodes, num_steps, num_cut, mean_return, jnp.zeros(())),
         fault=Fault.of(),
-        size=len(lengths),
+        size=count,
+        labels=labels,
     )
