@@ -1,0 +1,169 @@
+"""A table's cells as NumPy columns, and errors that name a cell."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from mcjax.core import checks
+from mcjax.logs.columns import Columns
+from mcjax.logs.sources import Source
+
+# Marks in a column of whole numbers. Real values this low are read as text.
+BLANK, TEXT = -(2**63) + 1, -(2**63) + 2
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
+
+_NUMBER_ROLES = ("reward", "behavior_prob", "probability")
+_FLAG_ROLES = ("terminated", "truncated")
+_SPACES = "' ' || chr(9) || chr(160)"
+
+
+class Coded(NamedTuple):
+    """A column of labels: cell i holds `texts[codes[i]]`, or is blank if its code is -1."""
+
+    codes: np.ndarray
+    texts: list[str]
+
+
+class Cells:
+    """The columns that have a role, over the rows that hold anything. Rows count from 0.
+
+    A column of numbers has NaN for a missing value, and infinity for text. One of flags has 0, 1,
+    -1 for a missing value and 2 for text. Any other has whole numbers, `BLANK` or `TEXT`.
+    """
+
+    def __init__(self, source: Source, columns: Columns, decimal: str) -> None:
+        checks.check_choice("decimal", decimal, (".", ","))
+        self.source, self.columns, self.decimal = source, columns, decimal
+        roles = {k: role for role, positions in columns.positions.items() for k in positions}
+        selected = [f"{self._converted(k, role)} AS v{k}" for k, role in roles.items()]
+        beyond = range(columns.width, len(source.types))
+        # 1: nothing in any column. 2: something beyond the last one.
+        kind = f"""CASE WHEN {_all_blank(beyond)} THEN
+            CASE WHEN {_all_blank(range(columns.width))} THEN 1 ELSE 0 END ELSE 2 END::TINYINT"""
+        fetched = source.run(f"SELECT {', '.join(selected)}, {kind} AS kind FROM {{table}}")
+        kinds = fetched["kind"]
+        kinds[: columns.first_record] = 1
+        self._kept: Any = slice(columns.first_record, None)
+        if (kinds[self._kept] == 1).any():
+            self._kept = np.flatnonzero(kinds != 1)
+        self._values = {position: fetched[f"v{position}"][self._kept] for position in roles}
+        self.count = len(kinds[self._kept])
+        self.place = _namer(source.name, source.row_name, self._kept, columns)
+        if not self.count:
+            raise ValueError(f"{source.name} has no rows.")
+        if (long := kinds[self._kept] == 2).any():
+            raise ValueError(
+                f"{self.place(int(long.argmax()), None)} has more than {columns.width} cells: "
+                "quote a cell that holds the delimiter, as a decimal comma does, and name every "
+                "column."
+            )
+
+    def _converted(self, position: int, role: str) -> str:
+        cell, kind = f"c{position}", self.source.types[position]
+        is_number = bool(re.match(r"U?(TINY|SMALL|BIG|HUGE)?INT|FLOAT|DOUBLE|DECIMAL|BOOL", kind))
+        text = cell if kind == "VARCHAR" else f"{cell}::VARCHAR"
+        missing = f"({cell} IS NULL OR lower(trim({text}, {_SPACES})) IN {MISSING})"
+        if role in _FLAG_ROLES:
+            word = f"replace(trim({text}, {_SPACES}), ',', '.')"
+            return f"""coalesce(try_cast({text} AS BOOLEAN)::TINYINT,
+                CASE WHEN {missing} THEN -1 END, try_cast({word} AS BOOLEAN)::TINYINT,
+                CASE try_cast({word} AS DOUBLE) WHEN 0 THEN 0 WHEN 1 THEN 1 ELSE 2 END)::TINYINT"""
+        if role in _NUMBER_ROLES and is_number:
+            return f"coalesce({cell}::DOUBLE, 'nan')"
+        if role in _NUMBER_ROLES:
+            # With decimal commas, a point may separate thousands, so it must not be read.
+            text = text if self.decimal == "." else f"translate({text}, ',.', '.x')"
+            tidied = f"replace(trim({text}, {_SPACES}), chr(8722), '-')"
+            return f"""coalesce(try_cast({text} AS DOUBLE), try_cast({tidied} AS DOUBLE),
+                CASE WHEN {missing} THEN 'nan' ELSE 'inf' END::DOUBLE)"""
+        # DuckDB's cast also takes 1.5, 1_2 and 0x10, so the number must give the cell back.
+        number = f"try_cast({cell if is_number else text} AS BIGINT)"
+        same = f"{number} = {cell}" if is_number else f"{number}::VARCHAR = {text}"
+        if kind in ("FLOAT", "DOUBLE"):
+            same += f" AND abs({cell}) < {2 ** (24 if kind == 'FLOAT' else 53)}"
+        return f"""CASE WHEN {same} THEN {number} WHEN {cell} IS NULL THEN {BLANK}
+            ELSE {TEXT} END::BIGINT"""
+
+    def position(self, role: str) -> int:
+        return self.columns.positions[role][0]
+
+    def has(self, role: str) -> bool:
+        return role in self.columns.positions
+
+    def take(self, position: int) -> np.ndarray:
+        """A column, which is then forgotten, as a long log has no room for copies."""
+        return self._values.pop(position)
+
+    def numbers(self, role: str) -> np.ndarray:
+        """`[rows]` float64, NaN where the cell is missing."""
+        values = self.take(position := self.position(role))
+        if (wrong := np.isinf(values)).any():
+            row, remedy = int(wrong.argmax()), "give a finite number"
+            if "," in self._text(row, position) and self.decimal == ".":
+                remedy += ", with no thousands separator. For decimal commas, set decimal to ','"
+            elif self.decimal == ",":
+                remedy += ", with a decimal comma and no thousands separator"
+            self.fail(row, position, remedy)
+        return values
+
+    def flags(self, role: str) -> np.ndarray:
+        """`[rows]`: 0, 1, or -1 where the cell is missing."""
+        values = self.take(position := self.position(role))
+        self.require(values != 2, position, "give true or false, or 1 or 0")
+        return values
+
+    def coded(self, position: int) -> Coded:
+        """A column as text, with numbers in numerical order before the rest."""
+        text = f"nullif(trim(c{position}::VARCHAR, {_SPACES}), '')"
+        self.source.run(f"CREATE OR REPLACE TABLE texts AS SELECT {text} AS text FROM {{table}}")
+        run, kind = self.source.connection.execute, f"labels{position}"
+        run(f"""CREATE TYPE {kind} AS ENUM (SELECT text FROM (SELECT DISTINCT text FROM texts)
+            WHERE text IS NOT NULL ORDER BY try_cast(text AS DOUBLE) NULLS LAST, text)""")
+        query = f"SELECT coalesce(enum_code(text::{kind})::INTEGER, -1) AS code FROM texts"
+        codes = run(query).fetchnumpy()["code"][self._kept]
+        texts = run(f"SELECT enum_range(NULL::{kind})").fetchone()[0]
+        # The header's own text is among them.
+        used = np.bincount(codes + 1, minlength=len(texts) + 1)[1:] > 0
+        renumbered = np.append(np.cumsum(used) - 1, -1)
+        return Coded(renumbered[codes], [texts[code] for code in np.flatnonzero(used)])
+
+    def require(self, sound: np.ndarray, position: int, remedy: str) -> None:
+        """Raise an error for the first row that is not `sound`."""
+        if not sound.all():
+            self.fail(int(sound.argmin()), position, remedy)
+
+    def fail(self, row: int, position: int, remedy: str) -> NoReturn:
+        text = self._text(row, position)
+        shown = repr(text[:60]) if text else "blank"
+        raise ValueError(f"{self.place(row, position)} is {shown}: {remedy}.")
+
+    def _text(self, row: int, position: int) -> str:
+        return self.source.records(_record(self._kept, row), 1)[0][position]
+
+
+def _all_blank(positions: range) -> str:
+    # Comparing with "!" rules out most cells at once, where trimming them all would be slow.
+    tests = [
+        f"""CASE WHEN c{k} IS NULL THEN true WHEN c{k}::VARCHAR BETWEEN '!' AND '~' THEN false
+        ELSE trim(c{k}::VARCHAR, {_SPACES}) = '' END"""
+        for k in positions
+    ]
+    return " AND ".join(tests) or "true"
+
+
+def _record(kept: Any, row: int) -> int:
+    return kept.start + row if isinstance(kept, slice) else int(kept[row])
+
+
+def _namer(
+    name: str, row_name: Callable[[int], str], kept: Any, columns: Columns
+) -> Callable[[int, int | None], str]:
+    """A function that names a cell. It outlives the table, so it must not hold on to it."""
+
+    def place(row: int, position: int | None) -> str:
+        column = "" if position is None else f", {columns.name(position)}"
+        return f"{name}, {row_name(_record(kept, row))}{column}"
+
+    return place
