@@ -10,6 +10,7 @@ from mcjax.algorithms.on_policy_control import OnPolicyControl
 from mcjax.algorithms.prediction import Prediction
 from mcjax.core import schedules
 from mcjax.core.episodes import Episode, Episodes
+from mcjax.core.labels import Labels
 from mcjax.core.policies import epsilon_greedy, greedy, uniform_policy
 from mcjax.core.pytree import static, struct
 from mcjax.core.returns import returns
@@ -18,10 +19,17 @@ from mcjax.envs.check import check_env
 from mcjax.envs.gymnasium import from_gymnasium
 from mcjax.estimation.importance import importance_ratios, importance_returns
 from mcjax.estimation.updates import sample_average_update, weighted_update
+from mcjax.evaluation.evaluate import evaluate
+from mcjax.evaluation.report import Estimate, Report
 from mcjax.exact import Solution, exact_values, solve
+from mcjax.logs.collect import collect
+from mcjax.logs.policies import Policy, read_policy
+from mcjax.logs.reading import read_episodes
+from mcjax.logs.writing import to_frame, write_episodes
 from mcjax.sampling.behavior import Behavior
 from mcjax.sampling.rollout import rollout
 from mcjax.training import stop
+from mcjax.training.fit import Fit, fit
 from mcjax.training.result import Result
 from mcjax.training.train import train
 
@@ -32,23 +40,33 @@ __all__ = [
     "Env",
     "Episode",
     "Episodes",
+    "Estimate",
     "Estimates",
     "ExploringStarts",
+    "Fit",
+    "Labels",
     "MCBasic",
     "OffPolicyControl",
     "OffPolicyPrediction",
     "OnPolicyControl",
+    "Policy",
     "Prediction",
+    "Report",
     "Result",
     "Solution",
     "check_env",
+    "collect",
     "envs",
     "epsilon_greedy",
+    "evaluate",
     "exact_values",
+    "fit",
     "from_gymnasium",
     "greedy",
     "importance_ratios",
     "importance_returns",
+    "read_episodes",
+    "read_policy",
     "returns",
     "rollout",
     "sample_average_update",
@@ -57,7 +75,9 @@ __all__ = [
     "static",
     "stop",
     "struct",
+    "to_frame",
     "train",
     "uniform_policy",
     "weighted_update",
+    "write_episodes",
 ]

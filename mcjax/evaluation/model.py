@@ -1,0 +1,88 @@
+"""The MDP that a log's counts describe, and the target's values in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mcjax.core.packing import Steps
+from mcjax.exact.evaluation import evaluate_chain
+from mcjax.exact.model import Model
+
+
+class Transitions(NamedTuple):
+    """Fields are `[steps]`. With S states, a step that ends the task leads to S.
+
+    The last step of an unfinished episode leads to S + 1, unless the log says where it led.
+    """
+
+    pairs: np.ndarray  # state * A + action
+    next_states: np.ndarray
+    rewards: np.ndarray
+
+    @staticmethod
+    def of(steps: Steps, num_states: int, num_actions: int) -> "Transitions":
+        next_states = np.roll(steps.states, -1)
+        cut_at = np.where(steps.last_states < 0, num_states + 1, steps.last_states)
+        next_states[steps.lasts] = np.where(steps.terminated, num_states, cut_at)
+        return Transitions(steps.states * num_actions + steps.actions, next_states, steps.rewards)
+
+
+class Counts(NamedTuple):
+    """Sums over some of the steps."""
+
+    moves: sparse.csr_array  # [S * A, S + 2], how often each pair led where
+    rewards: np.ndarray  # [S * A]
+
+    def plus(self, other: "Counts") -> "Counts":
+        return Counts(self.moves + other.moves, self.rewards + other.rewards)
+
+
+def count_folds(log: Transitions, folds: np.ndarray, shape: tuple[int, int]) -> list[Counts]:
+    """The counts of the steps where `folds` `[steps]` is false, and of those where it is true."""
+    size, width = shape[0] * shape[1], shape[0] + 2
+    rows = log.pairs + folds * np.int32(size)
+    # Narrow keys sort twice as fast.
+    narrow = np.int32 if 2 * size * width < 2**31 else np.int64
+    keys, counts = np.unique(rows.astype(narrow) * width + log.next_states, return_counts=True)
+    moves = sparse.csr_array((counts.astype(float), np.divmod(keys, width)), (2 * size, width))
+    rewards = np.bincount(rows, log.rewards, 2 * size)
+    return [Counts(moves[half], rewards[half]) for half in (slice(size), slice(size, None))]
+
+
+def model_values(
+    counts: Counts, target: np.ndarray, discount: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """`v` `[S]` and `q` `[S, A]` of `target` in the model. They can be infinite at discount 1.
+
+    An action that was never logged in a state is taken to be like the state's average logged step,
+    and a state that was never logged like the whole log's.
+    """
+    num_states = len(target)
+    visits = counts.moves.sum(1)
+    unknown = counts.moves[:, [num_states + 1]].toarray().ravel()
+    per_move = sparse.diags_array(1 / np.maximum(visits - unknown, 1))
+    moves = (per_move @ counts.moves).tocsr()
+    rewards = (counts.rewards / np.maximum(visits, 1)).reshape(target.shape)
+    ends = moves[:, [num_states]].toarray().ravel() + (visits == unknown)
+    visits = visits.reshape(target.shape)
+    logged, in_state = visits > 0, visits.sum(-1, keepdims=True)
+    model = Model(moves[:, :num_states], rewards, abs(rewards), ends.reshape(target.shape), logged)
+
+    usual = visits / np.maximum(in_state, 1)
+    policy = target * logged + usual * (target * ~logged).sum(-1, keepdims=True)
+    chain, unseen = model.under(policy), in_state[:, 0] == 0
+    # One more state, which pays nothing and moves to a logged state, stands in for the unseen.
+    to_hub = sparse.csr_array(unseen[:, None].astype(float))
+    from_hub = sparse.csr_array(in_state.T / max(in_state.sum(), 1))
+    chain = chain._replace(
+        moves=sparse.block_array([[chain.moves, to_hub], [from_hub, None]], format="csr"),
+        rewards=np.append(chain.rewards, 0),
+        stakes=np.append(chain.stakes, 0),
+        ends=np.append(chain.ends, unseen.all()),
+    )
+    solved = evaluate_chain(chain, discount)
+    v = np.where(solved.too_long, np.nan, solved.v)[:num_states]
+    q = rewards + discount * model.ahead(v)
+    average = np.where(unseen, v, np.where(logged, usual * q, 0).sum(-1))
+    return v, np.where(logged, q, average[:, None])

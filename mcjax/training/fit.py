@@ -1,0 +1,264 @@
+"""`fit`: run an algorithm on logged episodes."""
+
+import dataclasses
+import time
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mcjax.algorithms.base import Algorithm, Estimates, MonteCarlo
+from mcjax.algorithms.control import Greedy
+from mcjax.algorithms.off_policy_control import OffPolicyControl
+from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
+from mcjax.algorithms.prediction import Prediction
+from mcjax.core import checks
+from mcjax.core.episodes import Episodes, host_steps, pack
+from mcjax.core.extras import import_extra
+from mcjax.core.labels import Labels
+from mcjax.core.packing import Steps
+from mcjax.core.policies import greedy
+from mcjax.core.pytree import replace, static, struct
+from mcjax.envs.base import Env
+from mcjax.evaluation.coverage import Coverage
+from mcjax.logs.behavior import ESTIMATED, with_behavior
+from mcjax.logs.policies import Space, check_size, place_of, policy_for
+from mcjax.logs.writing import label_columns
+from mcjax.training.history import History
+from mcjax.training.result import Result
+
+
+@struct
+class Fit(Result):
+    """A `Result` whose rows and columns stand for `labels`."""
+
+    labels: Labels = static(Labels())
+
+    def to_frame(self) -> Any:
+        """A pandas data frame with a row for each pair. It also serves as a policy table."""
+        pandas = import_extra("pandas", extra="logs", needed_by="to_frame")
+        states, actions = np.indices(self.q.shape).reshape(2, -1)
+        names = self.labels.actions and [*map(self.labels.action, range(self.q.shape[1]))]
+        columns = {
+            **label_columns(pandas, "state", states, self.labels.states),
+            **label_columns(pandas, "action", actions, names),
+            "probability": np.ravel(self.policy),
+            **{name: np.ravel(getattr(self, name)) for name in ("q", "q_stderr", "visits")},
+            **{name: np.asarray(getattr(self, name))[states] for name in ("v", "v_stderr")},
+        }
+        return pandas.DataFrame(columns)
+
+
+@struct
+class _Sizes(Env):
+    """All that `init` may know of the task behind a log. It cannot be run."""
+
+    num_states: int
+    num_actions: int
+    discount: float = 1.0
+    action_mask: Any = None
+    terminal_states: Any = None
+    max_steps = 1
+
+    def reset_to(self, key: Array, index: Array) -> Array:
+        return index
+
+
+def fit(
+    episodes: Episodes,
+    algorithm: Algorithm,
+    *,
+    discount: float = 1.0,
+    action_mask: Any = None,
+    estimate_behavior: bool = False,
+    max_passes: int = 100,
+) -> Fit:
+    """Learn V, Q or a better policy from logged episodes, by the algorithm's own update.
+
+    `Prediction` needs the policy that made the log. `OffPolicyPrediction` weighs by the logged
+    probabilities, and by its `behavior` only if there are none. `OffPolicyControl` evaluates and
+    improves its policy until that is stable. Other control makes one step of improvement on the
+    logging policy. Each pass starts from empty tables, so no episode counts twice.
+
+    After an unfinished episode comes the estimate for its last state. Where the log lacks that
+    state, `fit` raises an error unless the algorithm has `at_cut="keep"`.
+
+    Args:
+        episodes: as for `evaluate`.
+        algorithm: a built-in one, or your own, which gets one update.
+        discount: in [0, 1].
+        action_mask: booleans `[S, A]`. It also gives the sizes, if the log does not reach them.
+        estimate_behavior: use each state's logged action frequencies as the probabilities.
+        max_passes: over the episodes.
+    """
+    began, steps = time.perf_counter(), host_steps(episodes, "fit")
+    if not isinstance(algorithm, Algorithm):
+        raise TypeError(
+            "algorithm must be an instance of Algorithm, such as mcjax.OffPolicyControl(); got "
+            f"{algorithm!r}."
+        )
+    checks.check_fraction("discount", discount)
+    max_passes = checks.check_count("max_passes", max_passes)
+    task, labels = _task(episodes, steps, algorithm, float(discount), action_mask)
+    state = algorithm.init(task)
+    steps = _with_probs(steps, algorithm, state, estimate_behavior)
+    doubts = [ESTIMATED] * estimate_behavior + _doubts(episodes, steps, algorithm, state)
+    doubts += _check_unfinished(steps, algorithm, task)
+    packed = replace(pack(steps), discount=jnp.asarray(task.discount))
+    state, found, unsettled = _make_passes(packed, steps, algorithm, task, max_passes)
+    doubts += unsettled + (algorithm.diagnose(state) if isinstance(algorithm, MonteCarlo) else [])
+    if np.isinf(found.q).any():
+        raise ValueError("The estimates overflow: use a weighted estimator, or smaller rewards.")
+
+    def finished(values: Array | None, like: Any) -> Array:
+        values = jnp.full(like.shape, jnp.nan) if values is None else values
+        return jnp.where(task.terminal_states, 0, values.T).T
+
+    count, num_steps, num_cut = len(steps.lengths), len(steps.states), (~steps.terminated).sum()
+    means = count, packed.returns(task.discount).mean(), num_steps / count, num_cut / count
+    spreads = ("stderr", "effective_size")
+    tables = {
+        name: finished(getattr(found, name), getattr(found, name[0]))
+        for name in ("q", "v", *(f"{table}_{spread}" for table in "qv" for spread in spreads))
+    }
+    return Fit(
+        **tables,
+        policy=jnp.asarray(found.policy),
+        visits=np.zeros(found.q.shape, np.int64) if found.visits is None else found.visits.exact(),
+        num_episodes=np.int64(count),
+        num_steps=np.int64(num_steps),
+        num_cut=num_cut,
+        history=History(*np.array(means, float)[:, None]),
+        state=state,
+        fault=jnp.bool(False),
+        title=f"{type(algorithm).__name__} on logged episodes",
+        seconds=time.perf_counter() - began,
+        diagnosis=tuple(doubts),
+        labels=labels,
+    )
+
+
+def _task(
+    episodes: Episodes, steps: Steps, algorithm: Any, discount: float, action_mask: Any
+) -> tuple[_Sizes, Labels]:
+    labels, *shape = Space.of(steps, episodes.labels)
+    for name in ("policy", "target", "behavior_policy", "initial_policy"):
+        if isinstance(algorithm, MonteCarlo) and getattr(algorithm, name, None) is not None:
+            covered = policy_for(getattr(algorithm, name), episodes, steps).probs.shape
+            shape = [*map(max, shape, covered)]
+    if action_mask is not None:
+        action_mask = checks.as_array("action_mask", action_mask).astype(bool)
+        if action_mask.ndim != 2 or (np.array(action_mask.shape) < shape).any():
+            checks.check_shape("action_mask", action_mask, tuple(shape), "[states, actions]")
+        check_size(*(shape := list(action_mask.shape)))
+        if not (legal := action_mask[steps.states, steps.actions]).all():
+            place = place_of(episodes, steps, int(legal.argmin()), "action")
+            raise ValueError(f"{place} is an action that action_mask rules out.")
+    terminal = np.zeros(shape[0], bool)
+    terminal[steps.last_states[steps.terminated & (steps.last_states >= 0)]] = True
+    terminal[steps.states] = False
+    return _Sizes(shape[0], shape[1], discount, action_mask, terminal), labels
+
+
+def _with_probs(steps: Steps, algorithm: Algorithm, state: Any, estimate: bool) -> Steps:
+    off_policy = isinstance(algorithm, OffPolicyPrediction | OffPolicyControl)
+    given = getattr(algorithm, "behavior_policy", None) is not None
+    if off_policy and given and not (estimate or steps.has_probs):
+        probs = np.asarray(algorithm.behavior(state).policy)[steps.states, steps.actions]
+        if not probs.all():
+            raise ValueError("The log has an action that the algorithm's behavior never takes.")
+        return steps._replace(behavior_probs=probs)
+    return with_behavior(steps, estimate) if off_policy or estimate else steps
+
+
+def _doubts(episodes: Episodes, steps: Steps, algorithm: Algorithm, state: Any) -> list[str]:
+    """Where the log is not what the algorithm would have sampled for itself."""
+    if isinstance(algorithm, Prediction):
+        probs = np.asarray(state.policy)[steps.states, steps.actions]
+        # Logged probabilities may be rounded. Estimated ones are not `episodes`' own.
+        logged = episodes.steps().behavior_probs
+        if (other := (probs == 0) | (np.abs(probs - logged) > 0.01)).any():
+            step = int(other.argmax())
+            raise ValueError(
+                f"{place_of(episodes, steps, step, 'action')} did not come from this policy, which "
+                f"gives it probability {probs[step]:.3g}: use OffPolicyPrediction."
+            )
+    elif isinstance(algorithm, OffPolicyPrediction):
+        coverage = Coverage.of(steps, np.asarray(state.policy))
+        if coverage.unsupported.any():
+            worst = coverage.describe_worst(episodes.labels or Labels())
+            return [f"The values leave out actions that were never logged, above all {worst}."]
+    elif isinstance(algorithm, Greedy) and not isinstance(algorithm, OffPolicyControl):
+        return [
+            "q is the logging policy's, so the policy is one step of improvement on it. "
+            "OffPolicyControl goes further."
+        ]
+    return []
+
+
+def _check_unfinished(steps: Steps, algorithm: Algorithm, task: _Sizes) -> list[str]:
+    if steps.terminated.all():
+        return []
+    cut, remedy = ~steps.terminated, "Pass at_cut='keep' to the algorithm to count them as ended."
+    subject = f"{cut.sum():,} of the {len(cut):,} episodes are unfinished"
+    if not _continues(algorithm):
+        return [f"{subject}, and their returns lack the rewards that would have followed."]
+    if (steps.last_states[cut] < 0).any():
+        raise ValueError(
+            f"{subject}, and the log does not say in which state, so their returns are not known. "
+            f"End each with a row that has only its last state. Or: {remedy}"
+        )
+    if isinstance(algorithm, Greedy) and task.discount == 1:
+        raise ValueError(f"{subject}, which control can make up for only with a discount. {remedy}")
+    unknown = np.isin(steps.last_states[cut], steps.states, invert=True).sum()
+    return [
+        f"{subject}. The estimate for its last state completes each, which the standard errors "
+        "do not allow for."
+        + (f" {unknown:,} stop where the log never acts, which counts as 0." if unknown else "")
+    ]
+
+
+def _continues(algorithm: Algorithm) -> bool:
+    return isinstance(algorithm, MonteCarlo) and getattr(algorithm, "at_cut", "keep") != "keep"
+
+
+def _make_passes(
+    episodes: Episodes, steps: Steps, algorithm: Any, task: _Sizes, max_passes: int
+) -> tuple[Any, Estimates, list[str]]:
+    """Update a fresh state, until its policy and the values after the cuts stop changing."""
+    improves = isinstance(algorithm, OffPolicyControl) and not algorithm.sequential
+    completes = _continues(algorithm) and not steps.terminated.all()
+    cut_states = steps.last_states[~steps.terminated]
+    tails, tried = np.zeros(task.num_states), set()
+    for _ in range(max_passes):
+        if completes and not isinstance(algorithm, Greedy):
+            after = jnp.asarray(tails)[episodes.next_states]
+            episodes = replace(episodes, tail_returns=after, tail_log_weights=jnp.zeros_like(after))
+        blank = algorithm.init(task)
+        state = algorithm.update(blank, episodes)[0]
+        found = _completed(algorithm.estimates(state), task)
+        before, tails = tails, np.nan_to_num(np.asarray(found.v))
+        moved = completes and abs(tails - before)[cut_states].max() > 1e-5 * abs(tails).max()
+        changes = np.any(np.asarray(found.policy) != blank.policy, -1).sum() if improves else 0
+        if not (moved or changes):
+            return state, found, []
+        if isinstance(algorithm, Greedy):
+            if not moved and np.asarray(found.policy).tobytes() in tried:
+                break
+            tried.add(np.asarray(found.policy).tobytes())
+            algorithm = replace(algorithm, initial_policy=found.policy)
+            if completes:
+                algorithm = replace(algorithm, initial_q=jnp.nan_to_num(found.q))
+    if changes:
+        doubt = f"The policy keeps changing in {changes:,} states, where the log cannot decide."
+    else:
+        doubt = "The values after the unfinished episodes have not settled: raise max_passes."
+    return state, found, [doubt]
+
+
+def _completed(found: Estimates, task: _Sizes) -> Estimates:
+    """With the policy and V filled in, if the algorithm gives none."""
+    policy = greedy(found.q, action_mask=task.action_mask) if found.policy is None else found.policy
+    v = jnp.where(policy > 0, policy * found.q, 0).sum(-1) if found.v is None else found.v
+    return dataclasses.replace(found, policy=policy, v=v)
