@@ -43,7 +43,7 @@ class Cells:
         kind = f"""CASE WHEN {_all_blank(beyond)} THEN
             CASE WHEN {_all_blank(range(columns.width))} THEN 1 ELSE 0 END ELSE 2 END::TINYINT"""
         fetched = source.run(f"SELECT {', '.join(selected)}, {kind} AS kind FROM {{table}}")
-        kinds = fetched["kind"]
+        source.check_complete(len(kinds := fetched["kind"]))
         kinds[: columns.first_record] = 1
         self._kept: Any = slice(columns.first_record, None)
         if (kinds[self._kept] == 1).any():
@@ -61,6 +61,7 @@ class Cells:
             )
 
     def _converted(self, position: int, role: str) -> str:
+        # The rare spellings go inside a CASE, or DuckDB would try them on every cell.
         cell, kind = f"c{position}", self.source.types[position]
         is_number = bool(re.match(r"U?(TINY|SMALL|BIG|HUGE)?INT|FLOAT|DOUBLE|DECIMAL|BOOL", kind))
         text = cell if kind == "VARCHAR" else f"{cell}::VARCHAR"
@@ -68,16 +69,17 @@ class Cells:
         if role in _FLAG_ROLES:
             word = f"replace(trim({text}, {_SPACES}), ',', '.')"
             return f"""coalesce(try_cast({text} AS BOOLEAN)::TINYINT,
-                CASE WHEN {missing} THEN -1 END, try_cast({word} AS BOOLEAN)::TINYINT,
-                CASE try_cast({word} AS DOUBLE) WHEN 0 THEN 0 WHEN 1 THEN 1 ELSE 2 END)::TINYINT"""
+                CASE WHEN {missing} THEN -1 ELSE coalesce(try_cast({word} AS BOOLEAN)::TINYINT,
+                    CASE try_cast({word} AS DOUBLE) WHEN 0 THEN 0 WHEN 1 THEN 1 ELSE 2 END)
+                END::TINYINT)"""
         if role in _NUMBER_ROLES and is_number:
             return f"coalesce({cell}::DOUBLE, 'nan')"
         if role in _NUMBER_ROLES:
             # With decimal commas, a point may separate thousands, so it must not be read.
             text = text if self.decimal == "." else f"translate({text}, ',.', '.x')"
             tidied = f"replace(trim({text}, {_SPACES}), chr(8722), '-')"
-            return f"""coalesce(try_cast({text} AS DOUBLE), try_cast({tidied} AS DOUBLE),
-                CASE WHEN {missing} THEN 'nan' ELSE 'inf' END::DOUBLE)"""
+            return f"""coalesce(try_cast({text} AS DOUBLE), CASE WHEN {missing} THEN 'nan'
+                ELSE coalesce(try_cast({tidied} AS DOUBLE), 'inf') END)"""
         # DuckDB's cast also takes 1.5, 1_2 and 0x10, so the number must give the cell back.
         number = f"try_cast({cell if is_number else text} AS BIGINT)"
         same = f"{number} = {cell}" if is_number else f"{number}::VARCHAR = {text}"
@@ -116,7 +118,9 @@ class Cells:
 
     def coded(self, position: int) -> Coded:
         """A column as text, with numbers in numerical order before the rest."""
-        text = f"nullif(trim(c{position}::VARCHAR, {_SPACES}), '')"
+        # Labels that look the same are the same, however their accents and spaces are encoded.
+        text = f"nfc_normalize(replace(c{position}::VARCHAR, chr(160), ' '))"
+        text = f"nullif(trim({text}, {_SPACES}), '')"
         self.source.run(f"CREATE OR REPLACE TABLE texts AS SELECT {text} AS text FROM {{table}}")
         run, kind = self.source.connection.execute, f"labels{position}"
         run(f"""CREATE TYPE {kind} AS ENUM (SELECT text FROM (SELECT DISTINCT text FROM texts)

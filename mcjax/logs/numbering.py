@@ -74,7 +74,8 @@ def _number_column(cells: Cells, role: str, position: int, keep: bool, as_labels
     if (values == TEXT).any():
         codes, texts = cells.coded(position)
         numeric = [bool(_NUMBER.fullmatch(text)) for text in texts]
-        truths = all(text.casefold() in (*_TRUTHS, *MISSING) for text in texts)
+        words = {text.casefold() for text in texts} - set(MISSING)
+        truths = words and words <= set(_TRUTHS)
         if as_labels or not (any(numeric) or truths):
             return _merged(codes, list(map(read_label, texts)) if as_labels else [*texts])
         # A slip such as "1O" must not turn a column of numbers into labels.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -95,21 +96,28 @@ def read_policy(
 
 def policy_for(source: Any, episodes: Episodes, steps: Steps, **options: Any) -> Policy:
     """`read_policy`, for a caller that has the steps already."""
+    probs, labels = align_with_log(source, episodes, steps, **options)
+    probs[~probs.any(-1)] = 1
+    return Policy(probs / probs.sum(-1, keepdims=True), labels)
+
+
+def align_with_log(
+    source: Any, episodes: Episodes, steps: Steps, **options: Any
+) -> tuple[np.ndarray, Labels]:
+    """`align`, with a row for each of the log's states, and an action wherever it acts."""
     space = Space.of(steps, episodes.labels)
     acting = np.flatnonzero(np.bincount(steps.states))
     probs, labels = align(source, space, acting.tolist(), **options)
-    check_covers(episodes, steps, probs)
+    _check_covers(episodes, steps, probs)
     if episodes.origin and not episodes.origin.has_states and (probs != probs[0]).any():
         raise ValueError(
             "The policy differs between states, but the log has no state column: name it with "
             "columns={'state': ...}."
         )
-    probs = np.pad(probs, [(0, max(space.num_states - len(probs), 0)), (0, 0)])
-    probs[probs.sum(-1) == 0] = 1
-    return Policy(probs / probs.sum(-1, keepdims=True), labels)
+    return np.pad(probs, [(0, max(space.num_states - len(probs), 0)), (0, 0)]), labels
 
 
-def check_covers(episodes: Episodes, steps: Steps, probs: np.ndarray) -> None:
+def _check_covers(episodes: Episodes, steps: Steps, probs: np.ndarray) -> None:
     """Require that `probs` has a row for each logged state, and a column for each action."""
     labels, known = episodes.labels or Labels(), np.append(probs.any(-1), False)
     if not (covered := known.take(steps.states, mode="clip")).all():
@@ -142,7 +150,7 @@ def align(
 
     A function is asked only about the `needed` states.
     """
-    if isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
+    if _is_table(source):
         return _fill(_from_table(source, space, **options), space)
     if isinstance(source, Policy):
         same = source.labels.states == space.labels.states
@@ -153,9 +161,16 @@ def align(
         source = {source.labels.state(s): {name(a): p for a, p in enumerate(r)} for s, r in rows}
     elif callable(source):
         source = {label: source(label) for label in map(space.labels.state, needed)}
-    if isinstance(source, Mapping):
-        return _fill(_from_choices(source, space), space)
+    # A pandas series is a dictionary here: its index holds the states.
+    if hasattr(source, "items"):
+        return _fill(_from_choices(dict(source.items()), space), space)
     return _from_array(source, space), space.labels
+
+
+def _is_table(source: Any) -> bool:
+    if isinstance(source, Mapping):
+        return "action" in source and np.ndim(source["action"]) == 1
+    return isinstance(source, str | os.PathLike) or hasattr(source, "columns")
 
 
 def _from_array(policy: Any, space: Space) -> np.ndarray:
@@ -248,7 +263,7 @@ def _key(label: Any) -> Hashable:
     """What two spellings of a label share: "1", 1.0 and True are all 1."""
     if isinstance(label, tuple):
         return str(tuple(map(_key, label)))
-    value = read_label(str(label).strip())
+    value = read_label(unicodedata.normalize("NFC", str(label)).replace("\xa0", " ").strip())
     return int(value) if isinstance(value, int) else value
 
 

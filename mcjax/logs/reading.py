@@ -107,7 +107,7 @@ def _read_steps(cells: Cells, as_labels: Collection[str]) -> tuple[Steps, Labels
     names = tuple(header[position] for position in positions.get("state", []) if header)
     labelled = states.labels is not None or actions.labels is not None
     labels = Labels(states.labels, actions.labels, names) if labelled or names else None
-    notes = _notes(cells, grouping)
+    notes = _notes(cells, grouping, labels or Labels())
     return steps, labels, _Origin(notes, cells.has("state"), rows, positions, cells.place)
 
 
@@ -164,10 +164,17 @@ def _terminated(
     return raised["terminated"] & ~(cut & either)
 
 
-def _notes(cells: Cells, grouping: Grouping) -> tuple[str, ...]:
+def _notes(cells: Cells, grouping: Grouping, labels: Labels) -> tuple[str, ...]:
     notes = []
     if grouping.note:
         notes.append(f"The log has no episode column, so {grouping.note}.")
+    if not (cells.has("terminated") or cells.has("truncated") or grouping.starts.all()):
+        notes.append("The log has no terminated column, so every episode counts as finished.")
+    for role, names in (("states", labels.states), ("actions", labels.actions)):
+        seen: dict[str, Any] = {}
+        twins = (n for n in names or () if seen.setdefault(str(n).casefold(), n) != n)
+        if (twin := next(twins, None)) is not None:
+            notes.append(f"{seen[str(twin).casefold()]!r} and {twin!r} count as different {role}.")
     if not cells.has("state"):
         notes.append("The log has no state column, so every row is in state 0.")
     if unused := cells.columns.unused:

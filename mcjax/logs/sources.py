@@ -22,6 +22,7 @@ from mcjax.core.extras import import_extra
 HEAD_ROWS = 100
 ENCODINGS = ("utf-8", "utf-16", "latin-1")
 _DELIMITERS = ";\t|,"
+_OPEN_QUOTE = "a quote is not closed, or has text after it"
 
 # DuckDB's sniffer is off: it skips the rows above a ragged one, and guesses at comments and quotes.
 _CSV = """read_csv($path, auto_detect = false, header = false, delim = $delimiter, quote = '"',
@@ -51,6 +52,9 @@ class Source:
         query = f"SELECT columns(*)::VARCHAR FROM {self.relation} LIMIT {count} OFFSET {first}"
         with _explained(self.name):
             return [[(cell or "").strip() for cell in row] for row in self._run(query).fetchall()]
+
+    def check_complete(self, num_records: int) -> None:
+        """Raise an error if a query that gave `num_records` has lost some."""
 
     def _run(self, query: str) -> Any:
         return self.connection.execute(query, self.parameters)
@@ -119,7 +123,7 @@ def _open_file(connection: Any, name: str, encoding: str) -> Source:
     # DuckDB reads every path as a pattern.
     parameters = {"path": glob.escape(str(path))}
     if magic != b"PAR1":
-        return _open_csv(connection, name, path, encoding, parameters)
+        return _open_csv(connection, name, _Text(path, encoding), parameters)
     relation = "read_parquet($path, hive_partitioning = false)"
     with _explained(name):
         described = connection.execute(f"DESCRIBE FROM {relation}", parameters).fetchall()
@@ -128,35 +132,69 @@ def _open_file(connection: Any, name: str, encoding: str) -> Source:
     return Source(name, connection, relation, parameters, types, header, lambda r: f"row {r + 1}")
 
 
-def _open_csv(
-    connection: Any, name: str, path: Path, encoding: str, parameters: dict[str, Any]
-) -> Source:
-    def text() -> IO[str]:
-        opener: Any = gzip.open if path.suffix == ".gz" else open
-        return opener(path, "rt", encoding=encoding, newline="")
+@dataclasses.dataclass
+class _Text:
+    """A CSV file as Python sees it, for what DuckDB does not tell: delimiters and row numbers."""
 
-    with _explained(name), text() as file:
+    path: Path
+    encoding: str
+    delimiter: str = ","
+
+    def open(self, *, binary: bool = False) -> IO[Any]:
+        opener: Any = gzip.open if self.path.suffix == ".gz" else open
+        if binary:
+            return opener(self.path, "rb")
+        return opener(self.path, "rt", encoding=self.encoding, newline="")
+
+    def row_name(self, record: int) -> str:
+        # DuckDB passes over empty lines, which an editor or a spreadsheet counts.
+        with (
+            contextlib.suppress(OSError, ValueError, csv.Error, StopIteration),
+            self.open() as file,
+        ):
+            rows = enumerate(csv.reader(file, delimiter=self.delimiter), 1)
+            return f"row {next(itertools.islice((n for n, row in rows if row), record, None))}"
+        return f"row {record + 1} (not counting empty lines)"
+
+    def check_quotes(self, name: str, num_records: int) -> None:
+        """DuckDB lets a quote that is never closed swallow the rest of the file, with no error."""
+        breaks, quoted, last = 0, False, b""
+        with self.open(binary=True) as file:
+            while chunk := file.read(2**22):
+                breaks += chunk.count(b"\n") or chunk.count(b"\r")
+                quoted, last = quoted or b'"' in chunk, chunk[-1:]
+        if not quoted or num_records >= breaks + (last not in b"\r\n"):
+            return
+        done = 0
+        with self.open() as file:
+            try:
+                for _ in csv.reader(file, delimiter=self.delimiter, strict=True):
+                    done += 1
+            except csv.Error:
+                raise ValueError(f"{name}, row {done + 1} cannot be read: {_OPEN_QUOTE}.") from None
+
+
+def _open_csv(connection: Any, name: str, text: _Text, parameters: dict[str, Any]) -> Source:
+    with _explained(name), text.open() as file:
         head = list(itertools.islice(filter(str.strip, file), HEAD_ROWS))
         widths = {d: [len(row) for row in csv.reader(head, delimiter=d)] for d in _DELIMITERS}
     if not head:
         raise ValueError(f"{name} is empty.")
-    delimiter = max(_DELIMITERS, key=lambda d: statistics.median_high(widths[d]))
+    text.delimiter = max(_DELIMITERS, key=lambda d: statistics.median_high(widths[d]))
     # One spare column shows the rows that have too many cells.
-    columns = {f"c{position}": "VARCHAR" for position in range(max(widths[delimiter]) + 1)}
-
-    def row_name(record: int) -> str:
-        # DuckDB passes over empty lines, which an editor or a spreadsheet counts.
-        with contextlib.suppress(OSError, ValueError, csv.Error, StopIteration), text() as file:
-            rows = enumerate(csv.reader(file, delimiter=delimiter), 1)
-            return f"row {next(itertools.islice((n for n, row in rows if row), record, None))}"
-        return f"row {record + 1} (not counting empty lines)"
-
-    options = {"delimiter": delimiter, "columns": columns, "encoding": encoding, "parallel": True}
-    types = list(columns.values())
-    return _Csv(name, connection, _CSV, {**parameters, **options}, types, None, row_name)
+    columns = {f"c{position}": "VARCHAR" for position in range(max(widths[text.delimiter]) + 1)}
+    parameters |= {"delimiter": text.delimiter, "encoding": text.encoding}
+    parameters |= {"columns": columns, "parallel": True}
+    return _Csv(name, connection, _CSV, parameters, [*columns.values()], None, text.row_name, text)
 
 
+@dataclasses.dataclass
 class _Csv(Source):
+    text: _Text
+
+    def check_complete(self, num_records: int) -> None:
+        self.text.check_quotes(self.name, num_records)
+
     def run(self, query: str) -> Any:
         return self._in_parallel_if_possible(super().run, query)
 
@@ -191,7 +229,7 @@ def _explained(name: str) -> Iterator[None]:
         elif "Expected Number of Columns" in text:
             cause = "it has more cells than the first rows. Quote cells that hold the delimiter"
         elif "unterminated quote" in text or "field larger" in text:
-            cause = "a quote is not closed, or has text after it"
+            cause = _OPEN_QUOTE
         elif "invalid state" in text:
             cause = "its line endings are mixed (LF and CRLF), or a quote is misplaced"
         else:
