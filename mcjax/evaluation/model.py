@@ -1,5 +1,6 @@
 """The MDP that a log's counts describe, and the target's values in it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,20 @@ def count_folds(log: Transitions, folds: np.ndarray, shape: tuple[int, int]) -> 
     moves = sparse.csr_array((counts.astype(float), np.divmod(keys, width)), (2 * size, width))
     rewards = np.bincount(rows, log.rewards, 2 * size)
     return [Counts(moves[half], rewards[half]) for half in (slice(size), slice(size, None))]
+
+
+def model_judge(
+    steps: Steps, shape: tuple[int, int], discount: float
+) -> Callable[[np.ndarray], float]:
+    """A function from a policy of `shape` to its start value in the model of all the steps."""
+    counts = count_folds(Transitions.of(steps, *shape), np.zeros(1, bool), shape)[0]
+    starts = steps.states[steps.firsts]
+
+    def start_value(policy: np.ndarray) -> float:
+        with np.errstate(invalid="ignore"):
+            return float(model_values(counts, policy.astype(float), discount)[0][starts].mean())
+
+    return start_value
 
 
 def model_values(

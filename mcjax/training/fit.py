@@ -1,6 +1,5 @@
 """`fit`: run an algorithm on logged episodes."""
 
-import dataclasses
 import time
 from typing import Any
 
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcjax.algorithms.base import Algorithm, Estimates, MonteCarlo
+from mcjax.algorithms.base import Algorithm, MonteCarlo
 from mcjax.algorithms.control import Greedy
 from mcjax.algorithms.off_policy_control import OffPolicyControl
 from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
@@ -18,14 +17,15 @@ from mcjax.core.episodes import Episodes, host_steps, pack
 from mcjax.core.extras import import_extra
 from mcjax.core.labels import Labels
 from mcjax.core.packing import Steps
-from mcjax.core.policies import greedy
+from mcjax.core.policies import uniform_policy
 from mcjax.core.pytree import replace, static, struct
 from mcjax.envs.base import Env
 from mcjax.evaluation.coverage import Coverage
 from mcjax.logs.behavior import ESTIMATED, with_behavior
-from mcjax.logs.policies import Space, check_size, place_of, policy_for
+from mcjax.logs.policies import Space, align_with_log, check_size, place_of
 from mcjax.logs.writing import label_columns
 from mcjax.training.history import History
+from mcjax.training.passes import completes_cuts, make_passes
 from mcjax.training.result import Result
 
 
@@ -100,13 +100,15 @@ def fit(
         )
     checks.check_fraction("discount", discount)
     max_passes = checks.check_count("max_passes", max_passes)
-    task, labels = _task(episodes, steps, algorithm, float(discount), action_mask)
+    policies = _policies(episodes, steps, algorithm)
+    task, labels = _task(episodes, steps, policies, float(discount), action_mask)
+    algorithm = replace(algorithm, **{name: _padded(p, task) for name, p in policies.items()})
     state = algorithm.init(task)
     steps = _with_probs(steps, algorithm, state, estimate_behavior)
     doubts = [ESTIMATED] * estimate_behavior + _doubts(episodes, steps, algorithm, state)
     doubts += _check_unfinished(steps, algorithm, task)
     packed = replace(pack(steps), discount=jnp.asarray(task.discount))
-    state, found, unsettled = _make_passes(packed, steps, algorithm, task, max_passes)
+    (state, found), unsettled = make_passes(packed, steps, algorithm, task, max_passes)
     doubts += unsettled + (algorithm.diagnose(state) if isinstance(algorithm, MonteCarlo) else [])
     if np.isinf(found.q).any():
         raise ValueError("The estimates overflow: use a weighted estimator, or smaller rewards.")
@@ -139,14 +141,34 @@ def fit(
     )
 
 
+def _policies(episodes: Episodes, steps: Steps, algorithm: Algorithm) -> dict[str, np.ndarray]:
+    """The policies among the algorithm's arguments, checked against the log."""
+    names = ("policy", "target", "behavior_policy", "initial_policy")
+    given = {name: getattr(algorithm, name, None) for name in names}
+    return {
+        name: align_with_log(policy, episodes, steps)[0]
+        for name, policy in given.items()
+        if policy is not None and isinstance(algorithm, MonteCarlo)
+    }
+
+
+def _padded(policy: np.ndarray, task: _Sizes) -> np.ndarray:
+    """At the task's sizes, and uniform in the states that it left out."""
+    legal = task.legal_actions
+    policy = np.pad(policy, [(0, extra) for extra in np.subtract(legal.shape, policy.shape)])
+    return np.where(policy.any(-1, keepdims=True), policy, np.asarray(uniform_policy(legal)))
+
+
 def _task(
-    episodes: Episodes, steps: Steps, algorithm: Any, discount: float, action_mask: Any
+    episodes: Episodes,
+    steps: Steps,
+    policies: dict[str, np.ndarray],
+    discount: float,
+    action_mask: Any,
 ) -> tuple[_Sizes, Labels]:
     labels, *shape = Space.of(steps, episodes.labels)
-    for name in ("policy", "target", "behavior_policy", "initial_policy"):
-        if isinstance(algorithm, MonteCarlo) and getattr(algorithm, name, None) is not None:
-            covered = policy_for(getattr(algorithm, name), episodes, steps).probs.shape
-            shape = [*map(max, shape, covered)]
+    for policy in policies.values():
+        shape = [*map(max, shape, policy.shape)]
     if action_mask is not None:
         action_mask = checks.as_array("action_mask", action_mask).astype(bool)
         if action_mask.ndim != 2 or (np.array(action_mask.shape) < shape).any():
@@ -169,6 +191,8 @@ def _with_probs(steps: Steps, algorithm: Algorithm, state: Any, estimate: bool) 
         if not probs.all():
             raise ValueError("The log has an action that the algorithm's behavior never takes.")
         return steps._replace(behavior_probs=probs)
+    if estimate and isinstance(algorithm, MonteCarlo) and not off_policy:
+        raise ValueError(f"{type(algorithm).__name__} has no use for estimate_behavior.")
     return with_behavior(steps, estimate) if off_policy or estimate else steps
 
 
@@ -176,9 +200,8 @@ def _doubts(episodes: Episodes, steps: Steps, algorithm: Algorithm, state: Any) 
     """Where the log is not what the algorithm would have sampled for itself."""
     if isinstance(algorithm, Prediction):
         probs = np.asarray(state.policy)[steps.states, steps.actions]
-        # Logged probabilities may be rounded. Estimated ones are not `episodes`' own.
-        logged = episodes.steps().behavior_probs
-        if (other := (probs == 0) | (np.abs(probs - logged) > 0.01)).any():
+        # Logged probabilities may be rounded.
+        if (other := (probs == 0) | (np.abs(probs - steps.behavior_probs) > 0.01)).any():
             step = int(other.argmax())
             raise ValueError(
                 f"{place_of(episodes, steps, step, 'action')} did not come from this policy, which "
@@ -200,65 +223,23 @@ def _doubts(episodes: Episodes, steps: Steps, algorithm: Algorithm, state: Any) 
 def _check_unfinished(steps: Steps, algorithm: Algorithm, task: _Sizes) -> list[str]:
     if steps.terminated.all():
         return []
-    cut, remedy = ~steps.terminated, "Pass at_cut='keep' to the algorithm to count them as ended."
+    cut, remedy = ~steps.terminated, "give the algorithm at_cut='keep' to count them as ended."
     subject = f"{cut.sum():,} of the {len(cut):,} episodes are unfinished"
-    if not _continues(algorithm):
+    if not completes_cuts(algorithm):
         return [f"{subject}, and their returns lack the rewards that would have followed."]
     if (steps.last_states[cut] < 0).any():
         raise ValueError(
             f"{subject}, and the log does not say in which state, so their returns are not known. "
-            f"End each with a row that has only its last state. Or: {remedy}"
+            f"End each with a row that has only its last state, or {remedy}"
         )
     if isinstance(algorithm, Greedy) and task.discount == 1:
-        raise ValueError(f"{subject}, which control can make up for only with a discount. {remedy}")
+        raise ValueError(
+            f"{subject}, which control can make up for "
+            f"only with a discount below 1: give one, or {remedy}"
+        )
     unknown = np.isin(steps.last_states[cut], steps.states, invert=True).sum()
     return [
         f"{subject}. The estimate for its last state completes each, which the standard errors "
         "do not allow for."
         + (f" {unknown:,} stop where the log never acts, which counts as 0." if unknown else "")
     ]
-
-
-def _continues(algorithm: Algorithm) -> bool:
-    return isinstance(algorithm, MonteCarlo) and getattr(algorithm, "at_cut", "keep") != "keep"
-
-
-def _make_passes(
-    episodes: Episodes, steps: Steps, algorithm: Any, task: _Sizes, max_passes: int
-) -> tuple[Any, Estimates, list[str]]:
-    """Update a fresh state, until its policy and the values after the cuts stop changing."""
-    improves = isinstance(algorithm, OffPolicyControl) and not algorithm.sequential
-    completes = _continues(algorithm) and not steps.terminated.all()
-    cut_states = steps.last_states[~steps.terminated]
-    tails, tried = np.zeros(task.num_states), set()
-    for _ in range(max_passes):
-        if completes and not isinstance(algorithm, Greedy):
-            after = jnp.asarray(tails)[episodes.next_states]
-            episodes = replace(episodes, tail_returns=after, tail_log_weights=jnp.zeros_like(after))
-        blank = algorithm.init(task)
-        state = algorithm.update(blank, episodes)[0]
-        found = _completed(algorithm.estimates(state), task)
-        before, tails = tails, np.nan_to_num(np.asarray(found.v))
-        moved = completes and abs(tails - before)[cut_states].max() > 1e-5 * abs(tails).max()
-        changes = np.any(np.asarray(found.policy) != blank.policy, -1).sum() if improves else 0
-        if not (moved or changes):
-            return state, found, []
-        if isinstance(algorithm, Greedy):
-            if not moved and np.asarray(found.policy).tobytes() in tried:
-                break
-            tried.add(np.asarray(found.policy).tobytes())
-            algorithm = replace(algorithm, initial_policy=found.policy)
-            if completes:
-                algorithm = replace(algorithm, initial_q=jnp.nan_to_num(found.q))
-    if changes:
-        doubt = f"The policy keeps changing in {changes:,} states, where the log cannot decide."
-    else:
-        doubt = "The values after the unfinished episodes have not settled: raise max_passes."
-    return state, found, [doubt]
-
-
-def _completed(found: Estimates, task: _Sizes) -> Estimates:
-    """With the policy and V filled in, if the algorithm gives none."""
-    policy = greedy(found.q, action_mask=task.action_mask) if found.policy is None else found.policy
-    v = jnp.where(policy > 0, policy * found.q, 0).sum(-1) if found.v is None else found.v
-    return dataclasses.replace(found, policy=policy, v=v)

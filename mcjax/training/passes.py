@@ -1,0 +1,74 @@
+"""Passes of an algorithm over the same episodes, each from empty tables."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from mcjax.algorithms.base import Algorithm, Estimates, MonteCarlo
+from mcjax.algorithms.control import Greedy
+from mcjax.algorithms.off_policy_control import OffPolicyControl
+from mcjax.core.episodes import Episodes
+from mcjax.core.packing import Steps
+from mcjax.core.policies import greedy
+from mcjax.core.pytree import replace
+from mcjax.envs.base import Env
+from mcjax.evaluation.model import model_judge
+
+
+class Pass(NamedTuple):
+    state: Any
+    found: Estimates  # with its policy and V
+
+
+def completes_cuts(algorithm: Algorithm) -> bool:
+    """Whether the algorithm wants a value for what follows an unfinished episode."""
+    return isinstance(algorithm, MonteCarlo) and getattr(algorithm, "at_cut", "keep") != "keep"
+
+
+def make_passes(
+    episodes: Episodes, steps: Steps, algorithm: Any, task: Env, max_passes: int
+) -> tuple[Pass, list[str]]:
+    """Repeat until the policy and the values after the cuts settle; the list says if they do not.
+
+    A pass hands on only its policy, and its values of the states where episodes were cut.
+    """
+    improves = isinstance(algorithm, OffPolicyControl) and not algorithm.sequential
+    cut_states = steps.last_states[~steps.terminated & completes_cuts(algorithm)]
+    judge = model_judge(steps, task.legal_actions.shape, task.discount) if improves else None
+    tails, tried, best, best_value = np.zeros(task.num_states), set(), None, -np.inf
+    for _ in range(max_passes):
+        if len(cut_states) and not isinstance(algorithm, Greedy):
+            after = jnp.asarray(tails)[episodes.next_states]
+            episodes = replace(episodes, tail_returns=after, tail_log_weights=jnp.zeros_like(after))
+        blank = algorithm.init(task)
+        latest = _one_pass(algorithm, blank, episodes, task)
+        policy = np.asarray(latest.found.policy)
+        before, tails = tails, np.nan_to_num(np.asarray(latest.found.v))
+        moved = (np.abs(tails - before)[cut_states] > 1e-5 * np.abs(tails).max()).any()
+        changes = np.any(np.abs(policy - blank.policy) > 1e-6, -1).sum() if improves else 0
+        if not (moved or changes):
+            return latest, []
+        if judge and (value := judge(policy)) >= best_value:
+            best, best_value = latest, value
+        if not moved and policy.tobytes() in tried:
+            break
+        tried.add(policy.tobytes())
+        if isinstance(algorithm, Greedy):
+            initial_q = jnp.nan_to_num(latest.found.q) if len(cut_states) else algorithm.initial_q
+            algorithm = replace(algorithm, initial_policy=policy, initial_q=initial_q)
+    if not changes:
+        return latest, ["The values after unfinished episodes have not settled: raise max_passes."]
+    # Few long episodes follow a greedy policy to their end, so late passes can be the worst.
+    return best or latest, [
+        f"The policy keeps changing in {changes:,} states, where the log cannot decide. This is "
+        "the pass whose policy does best in a model of the log; q is that of the policy before it."
+    ]
+
+
+def _one_pass(algorithm: Algorithm, blank: Any, episodes: Episodes, task: Env) -> Pass:
+    state = algorithm.update(blank, episodes)[0]
+    found = algorithm.estimates(state)
+    policy = greedy(found.q, action_mask=task.action_mask) if found.policy is None else found.policy
+    v = jnp.where(policy > 0, policy * found.q, 0).sum(-1) if found.v is None else found.v
+    return Pass(state, replace(found, policy=policy, v=v))
