@@ -57,6 +57,7 @@ class MonteCarlo(Algorithm):
     `discount`, a `policy` `[S, A]` and the count `num_episodes`.
     """
 
+    at_cut: str
     sequential: bool = False
     typical_batch_size = 2**16  # it sets the number of lanes, where batches vary
 

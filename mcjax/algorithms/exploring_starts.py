@@ -2,7 +2,8 @@
 
 import jax.numpy as jnp
 
-from mcjax.algorithms.control import Control, ControlState
+from mcjax.algorithms.control import Control
+from mcjax.algorithms.greedy import ControlState
 from mcjax.core.pytree import replace, struct
 from mcjax.envs.base import Env
 from mcjax.envs.signatures import has_reset_to
@@ -15,14 +16,14 @@ class ExploringStarts(Control):
 
     The environment needs `reset_to`; every `MDP` has it. The arguments are those that all control
     algorithms share: `visits`, `step_size`, `initial_q`, `initial_policy`, and the aids
-    `forgetting`, `averaging`, `batch_growth`, `ties` and `at_cut`.
+    `forgetting`, `tie_margin`, `batch_growth`, `ties` and `at_cut`.
     """
 
     def blank_state(self, env: Env) -> ControlState:
-        return replace(super().blank_state(env), extra=every_pair(env))
+        return replace(super().blank_state(env), starts=every_pair(env))
 
     def behavior(self, state: ControlState) -> Behavior:
-        return Behavior(state.policy, starts=state.extra, follow_tails=False)
+        return Behavior(state.policy, starts=state.starts, follow_tails=False)
 
 
 def every_pair(env: Env) -> Starts:

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mcjax.algorithms.control import LARGEST_BATCH, ControlState, Greedy
 from mcjax.algorithms.exploring_starts import every_pair
+from mcjax.algorithms.greedy import LARGEST_BATCH, ControlState, Greedy
 from mcjax.algorithms.steps import pair_visits
 from mcjax.core import checks
 from mcjax.core.episodes import Episodes
@@ -23,7 +23,6 @@ class Iteration:
     """The policy evaluation that is under way."""
 
     q: Table  # [S, A]
-    starts: Starts
     done: Array  # episodes so far
     size: Array  # episodes in all
 
@@ -62,17 +61,17 @@ class MCBasic(Greedy):
         return cls(episodes_per_pair, **{"growth": 0, "ties": "keep", "at_cut": "keep", **options})
 
     def blank_state(self, env: Env) -> ControlState:
-        state = super().blank_state(env)
-        return replace(state, extra=self._next_iteration(state, every_pair(env)))
+        state = replace(super().blank_state(env), starts=every_pair(env))
+        return replace(state, iteration=self._next_iteration(state))
 
-    def _next_iteration(self, state: ControlState, starts: Starts) -> Iteration:
-        grown = self.growth * state.num_episodes.approximate() / starts.count
-        per_pair = jnp.minimum(jnp.maximum(self.episodes_per_pair, grown), 2**30 // starts.count)
-        size = per_pair.astype(jnp.int32) * starts.count
-        return Iteration(Table.empty(state.legal.shape), starts, jnp.int32(0), size)
+    def _next_iteration(self, state: ControlState) -> Iteration:
+        pairs = _starts(state).count
+        grown = self.growth * state.num_episodes.approximate() / pairs
+        per_pair = jnp.minimum(jnp.maximum(self.episodes_per_pair, grown), 2**30 // pairs)
+        return Iteration(Table.empty(state.legal.shape), jnp.int32(0), jnp.int32(per_pair) * pairs)
 
     def behavior(self, state: ControlState) -> Behavior:
-        starts = replace(state.extra.starts, turn=state.extra.done % state.extra.starts.count)
+        starts = replace(_starts(state), turn=state.iteration.done % _starts(state).count)
         return Behavior(state.policy, starts=starts, follow_tails=False)
 
     def batch_size(self, state: ControlState, asked: int | None) -> Array:
@@ -80,35 +79,40 @@ class MCBasic(Greedy):
 
     def episodes_left(self, state: ControlState) -> Array:
         """How many more episodes the iteration needs."""
-        return state.extra.size - state.extra.done
+        return state.iteration.size - state.iteration.done
 
     def evaluate(self, state: ControlState, episodes: Episodes) -> ControlState:
-        iteration, count = state.extra, episodes.metrics.num_episodes
+        iteration, count = state.iteration, episodes.metrics.num_episodes
         returns = episodes.step_returns(
             state.discount, self.values_at_cut(state, episodes, state.policy)
         )
         visits = pair_visits(episodes, state.policy, "initial")
         q = add_returns(iteration.q, visits, returns, num_rows=episodes.num_rows)
         iteration = replace(iteration, q=q, done=iteration.done + count)
-        return replace(state, extra=iteration, num_episodes=state.num_episodes + count)
+        return replace(state, iteration=iteration, num_episodes=state.num_episodes + count)
 
     def improve(self, state: ControlState) -> ControlState:
-        evaluated = replace(state, q=state.extra.q)
+        evaluated = replace(state, q=state.iteration.q)
         improved = replace(
             evaluated,
             policy=self.improved(evaluated, evaluated.q.estimate),
-            extra=self._next_iteration(state, state.extra.starts),
+            iteration=self._next_iteration(state),
         )
         whole = self.episodes_left(state) <= 0
         return jax.tree.map(lambda new, old: jnp.where(whole, new, old), improved, state)
 
     def at_rest(self, state: ControlState) -> Array:
-        return state.extra.done == 0
+        return state.iteration.done == 0
 
     def diagnose(self, state: ControlState) -> list[str]:
         if state.q.visits.exact().any():
             return []
         return [
             "No iteration was finished: raise num_episodes to several times "
-            f"{int(state.extra.size):,}."
+            f"{int(state.iteration.size):,}."
         ]
+
+
+def _starts(state: ControlState) -> Starts:
+    assert state.starts is not None
+    return state.starts

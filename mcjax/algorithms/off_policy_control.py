@@ -5,10 +5,11 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
-from mcjax.algorithms.control import ControlState
+from mcjax.algorithms.greedy import ControlState
 from mcjax.algorithms.on_policy_control import Soft
 from mcjax.algorithms.steps import check_behavior_probs, check_coverage, pair_visits
 from mcjax.core import checks
+from mcjax.core.counts import Count
 from mcjax.core.episodes import Episodes
 from mcjax.core.policies import as_policy
 from mcjax.core.pytree import assign, replace, struct
@@ -63,10 +64,12 @@ class OffPolicyControl(Soft):
         self._fixed_behavior(env)
 
     def blank_state(self, env: Env) -> ControlState:
-        return replace(super().blank_state(env), extra=(self._fixed_behavior(env), jnp.zeros(2)))
+        return replace(
+            super().blank_state(env), behavior=self._fixed_behavior(env), steps_used=Count.of(0)
+        )
 
     def soft_policy(self, state: ControlState) -> Array:
-        return super().soft_policy(state) if state.extra[0] is None else state.extra[0]
+        return super().soft_policy(state) if state.behavior is None else state.behavior
 
     def log_ratio(self, target_prob: Array, behavior_prob: Array) -> Array:
         return jnp.log(target_prob / behavior_prob)
@@ -89,8 +92,11 @@ class OffPolicyControl(Soft):
             num_rows=episodes.num_rows,
         )
         visits = pair_visits(episodes, state.policy, self.visits)
-        visits = visits._replace(counted=visits.counted & (weighted.log_weights != -jnp.inf))
-        return replace(state, q=add_returns(state.q, visits, *weighted, num_rows=episodes.num_rows))
+        usable = episodes.mask & (weighted.log_weights != -jnp.inf)
+        visits = visits._replace(counted=visits.counted & usable)
+        q = add_returns(state.q, visits, *weighted, num_rows=episodes.num_rows)
+        used = state.steps_used and state.steps_used + usable.sum(dtype=jnp.int32)
+        return replace(state, q=q, steps_used=used)
 
     def check_episodes(self, episodes: Episodes) -> None:
         check_behavior_probs(episodes)

@@ -175,8 +175,10 @@ class OffPolicyPrediction(MonteCarlo):
         with np.errstate(all="ignore"):
             effective = np.nan_to_num(table.weight / table.weight_square)
             mean_weight = table.weight * np.exp(table.log_scale.astype(float)) / visits
-        # The weights' mean is 1 in theory. It shows missing heavy weights before their spread does.
-        uneven = (visits >= 1000) & ((effective < 30) | (np.abs(mean_weight - 1) > 0.2))
+            # The mean weight should be 1. It shows missing heavy weights before the spread does.
+            noise = mean_weight * np.sqrt(np.maximum(1 / effective - 1 / visits, 0))
+            biased = np.abs(mean_weight - 1) > np.maximum(0.1, 3 * noise)
+        uneven = (visits >= 100) & (biased | (effective < np.minimum(0.01 * visits, 200)))
         if visits[uneven].sum() <= 0.1 * visits.sum():
             return []
         worst = np.argmax(visits * uneven)

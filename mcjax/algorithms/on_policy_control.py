@@ -6,12 +6,18 @@ from typing import Any, Self
 from jax import Array
 
 from mcjax.algorithms.base import as_values
-from mcjax.algorithms.control import Control, ControlState
+from mcjax.algorithms.control import Control
+from mcjax.algorithms.greedy import ControlState
 from mcjax.core import checks
 from mcjax.core.policies import soften
 from mcjax.core.pytree import assign, struct
 from mcjax.core.schedules import Power, Schedule, as_schedule, value_at
-from mcjax.sampling.behavior import Behavior
+from mcjax.sampling.behavior import Behavior, Steering
+
+DEFAULT_EPSILON = Power(scale=1000, power=1, floor=0.001)
+
+# A warm-up stops at even odds in a state that has this share of the mean state's recent visits.
+_RARE = 0.003
 
 
 @struct
@@ -20,11 +26,12 @@ class Soft(Control):
 
     Args:
         epsilon: the probability of a uniform action: a number, or a schedule of the episode count.
-        warm_up: the share of episodes that begin with up to 100 unrecorded uniform actions, which
-            reaches states that the policy avoids. None turns it off.
+        warm_up: the share of episodes that first wander, unrecorded, and begin with a uniform
+            action where they stop: in a rarely visited state, or after up to 100 steps. This
+            reaches what the policy avoids, and biases no return. None turns it off.
     """
 
-    epsilon: Schedule = dataclasses.field(default_factory=lambda: Power(scale=3, floor=0.001))
+    epsilon: Schedule = dataclasses.field(default_factory=lambda: DEFAULT_EPSILON)
     _: dataclasses.KW_ONLY
     warm_up: float | None = 0.5
 
@@ -44,7 +51,14 @@ class Soft(Control):
         return soften(state.policy, value_at(self.epsilon, state.num_episodes), state.legal)
 
     def behavior(self, state: ControlState) -> Behavior:
-        return Behavior(self.soft_policy(state), warm_up=self.warm_up, follow_tails=False)
+        policy = self.soft_policy(state)
+        if self.warm_up is None:
+            return Behavior(policy, follow_tails=False)
+        # Half-greedy steps get deep into a task, where uniform ones fail early.
+        visits = state.q.total_weight.sum(-1)
+        rare = _RARE * visits.mean() + 1e-9
+        steering = Steering(soften(state.policy, 0.5, state.legal), rare / (rare + visits))
+        return Behavior(policy, warm_up=self.warm_up, steering=steering, follow_tails=False)
 
 
 @struct

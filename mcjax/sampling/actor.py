@@ -41,10 +41,12 @@ class Actor:
         self._live = jnp.asarray(env.live_states)
         policy, legal = jnp.asarray(behavior.policy, float), jnp.asarray(env.legal_actions)
         self.fault = _check_numbers(policy, legal, self._live, self.discount)
-        # Warm-ups and exploring starts act by a second, uniform policy below the first.
-        both = jnp.concatenate([policy, uniform_policy(legal)])
-        self._probs = both.ravel()
-        self._thresholds = _thresholds(policy if behavior.warm_up is None else both).ravel()
+        # Policies are stacked, so that a lane picks its own by an offset.
+        policies = [policy, uniform_policy(legal)]
+        self._probs = jnp.concatenate(policies).ravel()
+        policies.append(policies[1] if behavior.steering is None else behavior.steering.policy)
+        drawn = policy if behavior.warm_up is None else jnp.concatenate(policies)
+        self._thresholds = _thresholds(drawn).ravel()
 
     def reset(self, key: Array, shape: tuple[int, int]) -> Any:
         return _strongly_typed(self._dynamics._reset_many(self.env, key, shape))
@@ -61,26 +63,27 @@ class Actor:
         return lookup(self._probs, rows * self.env.num_actions + steps.actions)
 
     def step(
-        self, bits: Array, env_states: Any, uniform: Any = False, forced: Array | None = None
+        self, bits: Array, env_states: Any, mode: Any = 0, forced: Array | None = None
     ) -> tuple[Any, Steps, Array]:
         """Return the next environment states, the step, and where it terminated.
 
-        Lanes where `uniform` holds act uniformly, or take the action `forced` if it is given.
+        In `mode` 0 a lane follows the policy. In 1 it acts uniformly, or takes the action `forced`
+        if that is given. In 2 it is warming up.
         """
         env = self.env
         indices = self.observe(env_states)
         states = indices if self.on_tables else jnp.clip(indices, 0, env.num_states - 1)
         if forced is None:
-            actions = self._choose(bits, states + env.num_states * uniform)
+            actions = self._choose(bits, states + env.num_states * mode)
         else:
-            actions = jnp.where(uniform, forced, self._choose(bits, states))
+            actions = jnp.where(mode, forced, self._choose(bits, states))
         following, rewards, terminated = jax.vmap(
             lambda *lane: self._dynamics._step_with_bits(env, *lane)
         )(bits, env_states, actions)
         following = cast_like(following, env_states)
         rewards, next_states = rewards.astype(float), self.observe(following)
 
-        faulty, flags = ~jnp.isfinite(rewards), UNIFORM * uniform
+        faulty, flags = ~jnp.isfinite(rewards), UNIFORM * (mode != 0)
         if not self.on_tables:
             faulty |= (indices != states) | (next_states < 0) | (next_states >= env.num_states)
             if env.action_mask is not None or env.terminal_states is not None:

@@ -31,6 +31,14 @@ class Starts:
 
 
 @struct
+class Steering:
+    """How a warm-up moves before its last action, and where it ends early."""
+
+    policy: Array  # [S, A]
+    stop_probs: Array  # [S], the probability that the next action is the last
+
+
+@struct
 class Behavior:
     """What `rollout` needs to know of an algorithm.
 
@@ -39,6 +47,7 @@ class Behavior:
         starts: exploring starts, or None for the environment's own.
         warm_up: the share of episodes that begin with up to 100 uniform actions, and are recorded
             from the last of them. If such an episode ends sooner, a plain one replaces it.
+        steering: a better way than uniform for warm-ups.
         follow_tails: whether a cut episode goes on, unrecorded, to give the rest of its return.
         target: `[S, A]`; with it, tails also carry their importance ratio for this policy.
     """
@@ -46,6 +55,7 @@ class Behavior:
     policy: Array
     starts: Starts | None = None
     warm_up: Any = None
+    steering: Steering | None = None
     follow_tails: bool = static(True)
     target: Array | None = None
 
@@ -60,8 +70,12 @@ def as_behavior(name: str, given: Any, env: Env) -> Behavior:
     masks, target = (env.legal_actions, env.live_states), behavior.target
     if behavior.warm_up is not None:
         checks.check_fraction("warm_up", behavior.warm_up)
+    if (steering := behavior.steering) is not None:
+        checks.check_shape("stop_probs", steering.stop_probs, (env.num_states,), "[states]")
+        steering = replace(steering, policy=as_policy("steering", steering.policy, *masks))
     return replace(
         behavior,
+        steering=steering,
         policy=as_policy(name, behavior.policy, *masks),
         target=None if target is None else as_policy("target", target, *masks),
     )

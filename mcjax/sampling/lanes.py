@@ -28,7 +28,7 @@ class Lanes(NamedTuple):
     env_states: Any
     owed: Array  # episodes still to finish
     age: Array  # steps recorded of the current episode
-    warm_up: Array | None  # uniform actions still to take; -1 after a warm-up that ended too soon
+    warm_up: Array | None  # actions still to take; -1 after a warm-up that ended too soon
     fade: Array  # discount ** age
     gain: Array  # the sum of the episodes' returns
     steps: Array
@@ -158,19 +158,19 @@ def _step(
     """One step of all lanes. Idle ones keep restarting, so none steps on from a terminal state."""
     fresh = _between_episodes(lanes)
     active = recorded = _active(lanes, row < layout.window)
-    uniform: Any = False
+    mode: Any = 0
     forced, warm_up = None, lanes.warm_up
     if actor.behavior.starts is not None:
-        uniform, (start, forced) = fresh, _exploring_start(actor, start, lanes.owed)
+        mode, (start, forced) = fresh, _exploring_start(actor, start, lanes.owed)
     elif warm_up is not None:
         warm_up = jnp.where(fresh & (warm_up == 0), warm_ups, warm_up)
-        uniform, recorded = warm_up > 0, active & (warm_up <= 1)
+        mode, recorded = jnp.clip(warm_up, 0, 2), active & (warm_up <= 1)
 
     env_states = choose_lanes(fresh, start, lanes.env_states)
-    env_states, step, terminated = actor.step(bits, env_states, uniform, forced)
+    env_states, step, terminated = actor.step(bits, env_states, mode, forced)
 
     if warm_up is not None:
-        warm_up = active * jnp.where(terminated & (warm_up > 1), -1, jnp.maximum(warm_up - 1, 0))
+        warm_up = active * _count_down(actor, warm_up, bits, step.next_states, terminated)
     terminated &= recorded
     cut = recorded & ~terminated & (lanes.age == actor.env.max_steps - 1)
     first = recorded & (lanes.age == 0)
@@ -213,6 +213,17 @@ def _draw_warm_ups(key: Array, share: Any, lanes: int) -> Array | None:
     draw = jax.random.uniform(key, (lanes,), jnp.float32)
     length = jnp.minimum((LONGEST_WARM_UP + 1.0) ** (draw / share), LONGEST_WARM_UP)
     return jnp.where(draw < share, length, 0).astype(jnp.int32)
+
+
+def _count_down(
+    actor: Actor, warm_up: Array, bits: Array, states: Array, terminated: Array
+) -> Array:
+    """What is left of each lane's warm-up, after a step that led to `states`."""
+    left = jnp.maximum(warm_up - 1, 0)
+    if (steering := actor.behavior.steering) is not None:
+        stop_probs = jnp.asarray(steering.stop_probs).at[states].get(mode="clip")
+        left = jnp.where((bits & 0xFFFF) < 2.0**16 * stop_probs, jnp.minimum(left, 1), left)
+    return jnp.where(terminated & (warm_up > 1), -1, left)
 
 
 def _remember(cut_states: Any, slot: Array, cut: Array, env_states: Any) -> Any:

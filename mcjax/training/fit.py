@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from mcjax.algorithms.base import Algorithm, MonteCarlo
-from mcjax.algorithms.control import Greedy
+from mcjax.algorithms.greedy import Greedy
 from mcjax.algorithms.off_policy_control import OffPolicyControl
 from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.prediction import Prediction

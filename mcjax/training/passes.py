@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mcjax.algorithms.base import Algorithm, Estimates, MonteCarlo
-from mcjax.algorithms.control import Greedy
+from mcjax.algorithms.greedy import Greedy
 from mcjax.algorithms.off_policy_control import OffPolicyControl
 from mcjax.core.episodes import Episodes
 from mcjax.core.packing import Steps

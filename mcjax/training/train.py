@@ -62,7 +62,9 @@ def train(
     result, fault = _conclude(job, run)
     fault.raise_if_any()
     result = replace(with_counts(result, Count.exact), history=result.history.trimmed())
-    return replace(result, diagnosis=diagnose(job, result), seconds=time.perf_counter() - began)
+    return replace(
+        result, diagnosis=diagnose(env, algorithm, result), seconds=time.perf_counter() - began
+    )
 
 
 def make_job(
