@@ -45,7 +45,7 @@ class OffPolicyState:
     v: Averages  # [S]
     q: Averages  # [S, A]
     policy: Array  # [S, A], the target
-    behavior: Array  # [S, A]
+    behavior: Array | None  # [S, A]
     discount: Array
     num_episodes: Count
 
@@ -57,6 +57,7 @@ class OffPolicyPrediction(MonteCarlo):
     Args:
         target: `[S, A]` probabilities or `[S]` action numbers.
         behavior: likewise. It must give some probability to every action that `target` takes.
+            `fit` needs none for a log that has its own probabilities.
         estimator: `"weighted"`, `"ordinary"`, `"per_decision"`, `"discounting_aware"` or
             `"weighted_discounting_aware"`; see `importance_returns` for the equations.
         visits: as for `Prediction`.
@@ -72,7 +73,7 @@ class OffPolicyPrediction(MonteCarlo):
     def __init__(
         self,
         target: Any,
-        behavior: Any,
+        behavior: Any = None,
         *,
         estimator: str = "weighted",
         visits: str = "first",
@@ -82,17 +83,22 @@ class OffPolicyPrediction(MonteCarlo):
         checks.check_choice("visits", visits, VISIT_RULES)
         checks.check_choice("at_cut", at_cut, ("continue", "keep"))
         assign(self, target=checks.as_array("target", target))
-        assign(self, behavior_policy=checks.as_array("behavior", behavior))
+        assign(
+            self,
+            behavior_policy=None if behavior is None else checks.as_array("behavior", behavior),
+        )
         assign(self, estimator=estimator, visits=visits, at_cut=at_cut)
 
     @classmethod
-    def textbook(cls, target: Any, behavior: Any, **options: Any) -> Self:
+    def textbook(cls, target: Any, behavior: Any = None, **options: Any) -> Self:
         """The pseudocode. These means do not depend on the batch, so it is the default."""
         return cls(target, behavior, **options)
 
     def _policies(self, env: Env) -> tuple[Any, Any]:
         legal, live = env.legal_actions, env.live_states
         target = as_policy("target", self.target, legal, live)
+        if self.behavior_policy is None:
+            return target, None
         behavior = as_policy("behavior", self.behavior_policy, legal, live)
         return target, check_coverage(behavior, (target > 0) & live[:, None], "target takes")
 
@@ -110,6 +116,8 @@ class OffPolicyPrediction(MonteCarlo):
         )
 
     def behavior(self, state: OffPolicyState) -> Behavior:
+        if state.behavior is None:
+            raise ValueError("OffPolicyPrediction needs a behavior to sample from: pass one.")
         return Behavior(state.behavior, follow_tails=self.at_cut == "continue", target=state.policy)
 
     def evaluate(self, state: OffPolicyState, episodes: Episodes) -> OffPolicyState:

@@ -61,9 +61,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"exact value of this policy  {_exact_value(env, result.policy)}")
     print(f"exact optimum               {best:.6g}  (discount {env.discount:g})")
     speed = result.num_steps / result.seconds / 1e6
-    print(
-        f"speed                       {speed:.3g} million steps/s, after {compiling:.1f} s to compile"
-    )
+    print(f"speed                       {speed:.3g} million steps/s ({compiling:.1f} s to compile)")
 
 
 def _make_task(name: str, discount: float | None) -> mc.MDP:

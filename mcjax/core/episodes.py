@@ -146,6 +146,11 @@ class Episodes:
         return np.stack([*self._places(self.starts), self._places(self.ends)[0]], 1)
 
     def __len__(self) -> int:
+        if self.size is None and checks.is_traced(self.metrics):
+            raise TypeError(
+                "Inside train the number of episodes is traced: use metrics.num_episodes, and "
+                "step_returns where starts is true."
+            )
         return int(self.metrics.num_episodes) if self.size is None else self.size
 
     def __getitem__(self, index: int) -> Episode:

@@ -15,7 +15,7 @@ from mcjax.envs.base import Env
 from mcjax.envs.mdp import MDP
 from mcjax.sampling.behavior import Behavior
 
-# Bits of `Steps.flags`, above those that `Episodes` defines.
+# Bits of `Steps.flags` that only the sampler sees.
 UNIFORM, FAULTY, BAD_START = 16, 32, 64
 
 

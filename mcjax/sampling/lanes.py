@@ -73,7 +73,7 @@ def sample(
     count = (owed - lanes.owed).sum(dtype=jnp.int32)
     weighted = tails is not None and actor.behavior.target is not None
     episodes = Episodes(
-        **steps._asdict(),
+        **steps._replace(flags=steps.flags & (ACTIVE | FIRST | TERMINATED | CUT))._asdict(),
         behavior_probs=jnp.where(steps.flags & ACTIVE != 0, actor.probability(steps), 1),
         tail_returns=at_every_row(tails.returns) if tails else None,
         tail_log_weights=at_every_row(tails.log_weights) if tails and weighted else None,
