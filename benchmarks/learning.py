@@ -39,10 +39,10 @@ def rescaled(env, scale=1.0, shift=0.0):
     return mc.MDP(*tables, env.start_probs, discount=env.discount, max_steps=env.max_steps)
 
 
-def generated_grid(seed, size):
+def generated_grid(seed, size, **options):
     cells = np.random.default_rng(seed).choice([".", "#"], (size, size), p=[0.75, 0.25])
     cells[-2, -2] = "T"
-    return mc.envs.GridWorld(["".join(row) for row in cells], slip=0.1, discount=0.95)
+    return mc.envs.GridWorld(["".join(row) for row in cells], slip=0.1, discount=0.95, **options)
 
 
 STANDARD = {
@@ -57,13 +57,18 @@ STANDARD = {
     "Right racetrack": Task(lambda: mc.envs.Racetrack("right"), 2**22, 0.02),
     "ICU-Sepsis": Task(lambda: icu_sepsis()[0], 2**24, 0.02),
 }
-# The defaults were chosen without these.
+# The defaults were chosen without the first five. The last shows where noise sets the limit.
 UNSEEN = {
-    "Generated 6x6 lake": gym("FrozenLake-v1", desc=generate_random_map(6, 0.85, seed=1)),
-    "Generated 7x7 slippery grid": Task(lambda: generated_grid(1, 7)),
-    "Random, 100 states": Task(lambda: random_mdp(1, 100, 4, 5, stop=0.05)),
-    "Random, rewards all negative": Task(lambda: rescaled(random_mdp(2, 100, 4, 5, 0.05), 1, -5)),
-    "Rainy Taxi, rewards x 1,000": Task(lambda: rescaled(gym("Taxi-v4", is_rainy=True)[0](), 1e3)),
+    "Generated 7x7 lake": gym("FrozenLake-v1", desc=generate_random_map(7, 0.85, seed=2)),
+    "Generated slippery grid, rewards x 1,000": Task(lambda: rescaled(generated_grid(2, 6), 1e3)),
+    "Generated maze, all rewards negative": Task(
+        lambda: rescaled(generated_grid(3, 8, episodic=True), shift=-2)
+    ),
+    "Slippery CliffWalking": gym("CliffWalkingSlippery-v1"),
+    "Random, 60 states": Task(lambda: random_mdp(3, 60, 5, 4, stop=0.1, discount=0.95)),
+    "Random, returns 100 times noisier than rewards": Task(
+        lambda: rescaled(random_mdp(2, 100, 4, 5, stop=0.05), shift=-5)
+    ),
 }
 
 

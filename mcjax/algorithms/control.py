@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
-from mcjax.algorithms.base import Estimates
+from mcjax.algorithms.base import Estimates, as_values
 from mcjax.algorithms.greedy import LARGEST_BATCH, ControlState, Greedy
 from mcjax.algorithms.steps import add_one_return, pair_visits
 from mcjax.core import checks
@@ -17,6 +17,7 @@ from mcjax.envs.base import Env
 from mcjax.estimation.averaging import add_returns
 from mcjax.estimation.sequential import read_entry, walk_back, write_entry
 from mcjax.estimation.table import Table
+from mcjax.estimation.updates import weighted_update
 from mcjax.estimation.visits import VISIT_RULES
 
 SMALLEST_BATCH = 64
@@ -37,6 +38,9 @@ class Control(Greedy):
             from worse policies. 0 gives plain means. It has no effect with a `step_size`.
         tie_margin: while learning, an action within this many standard errors of the best counts
             as tied with it, so that close calls get the data to settle them.
+        smoothing: the reported Q is an average over about this last share of the run. One lucky
+            return can make a poor action the best until the next update, and should not be the
+            last word. None reports the last Q.
         batch_growth: an update takes this share of the episodes so far, and at least 64. One
             unlucky policy then spoils little of the data.
         sequential: update and improve at every step of one episode at a time, as the pseudocode
@@ -48,6 +52,7 @@ class Control(Greedy):
     step_size: Schedule | None = None
     forgetting: float = 5.0
     tie_margin: float = 2.0
+    smoothing: Any = 0.06
     batch_growth: float = 1 / 512
     sequential: bool = static(False)
     typical_batch_size = 512
@@ -58,19 +63,23 @@ class Control(Greedy):
         checks.check_size("forgetting", self.forgetting)
         checks.check_size("tie_margin", self.tie_margin)
         checks.check_fraction("batch_growth", self.batch_growth)
+        if self.smoothing is not None:
+            checks.check_fraction("smoothing", self.smoothing)
+            assign(self, smoothing=as_values("smoothing", self.smoothing))
         if self.step_size is not None:
             assign(self, step_size=as_schedule("step_size", self.step_size))
 
     @classmethod
     def textbook(cls, **options: Any) -> Self:
         """The pseudocode, with every aid turned off. `options` are the constructor's."""
-        plain = {"forgetting": 0, "tie_margin": 0, "batch_growth": 0}
+        plain = {"forgetting": 0, "tie_margin": 0, "smoothing": None, "batch_growth": 0}
         return cls(**{**plain, "sequential": True, "ties": "keep", "at_cut": "keep", **options})
 
     def blank_state(self, env: Env) -> ControlState:
         state = super().blank_state(env)
         q = Table.empty(state.legal.shape, self.initial_q, sticky=self.step_size is not None)
-        return replace(state, q=q)
+        smoothed = None if self.smoothing is None else (q.mean, jnp.zeros_like(q.mean))
+        return replace(state, q=q, smoothed=smoothed)
 
     def batch_size(self, state: ControlState, asked: int | None) -> Array | int:
         if asked or self.sequential:
@@ -80,12 +89,18 @@ class Control(Greedy):
 
     def evaluate(self, state: ControlState, episodes: Episodes) -> ControlState:
         before, count = state.num_episodes, episodes.metrics.num_episodes
+        log_growth = jnp.log1p(count / jnp.maximum(before.approximate(), 1))
         step_size = None if self.step_size is None else value_at(self.step_size, before)
         if step_size is None:
-            log_growth = jnp.log1p(count / jnp.maximum(before.approximate(), 1))
             state = replace(state, q=state.q.faded(-self.forgetting * log_growth))
         learn = self._learn_in_order if self.sequential else self.learn
-        return replace(learn(state, episodes, step_size), num_episodes=before + count)
+        state = replace(learn(state, episodes, step_size), num_episodes=before + count)
+        if state.smoothed is None:
+            return state
+        smoothed, weight = state.smoothed
+        weight *= jnp.exp(-log_growth / self.smoothing)
+        latest = state.q.mean, count * state.q.has_weight
+        return replace(state, smoothed=weighted_update(smoothed, weight, *latest))
 
     def learn(self, state: ControlState, episodes: Episodes, step_size: Any) -> ControlState:
         """Average a batch's returns into Q."""

@@ -16,7 +16,7 @@ class ExploringStarts(Control):
 
     The environment needs `reset_to`; every `MDP` has it. The arguments are those that all control
     algorithms share: `visits`, `step_size`, `initial_q`, `initial_policy`, and the aids
-    `forgetting`, `tie_margin`, `batch_growth`, `ties` and `at_cut`.
+    `forgetting`, `tie_margin`, `smoothing`, `batch_growth`, `ties` and `at_cut`.
     """
 
     def blank_state(self, env: Env) -> ControlState:

@@ -30,6 +30,7 @@ class ControlState:
     num_episodes: Count
     starts: Starts | None = None  # for exploring starts
     behavior: Array | None = None  # [S, A], for a fixed behaviour policy
+    smoothed: tuple[Array, Array] | None = None  # [S, A] each: a recent mean of q, its weight
     steps_used: Count | None = None  # off-policy, the steps whose weight was not 0
     iteration: Any = None  # MC Basic's
 
@@ -102,6 +103,8 @@ class Greedy(MonteCarlo):
 
     def estimates(self, state: ControlState) -> Estimates:
         q = state.q.estimate
+        if state.smoothed is not None:
+            q = jnp.where(jnp.isnan(q), q, state.smoothed[0])
         policy = self.improved(state, q)
 
         def under_policy(values: Array) -> Array:
