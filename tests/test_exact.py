@@ -413,3 +413,16 @@ def test_traced_arguments_are_refused():
     ]:
         with pytest.raises(TypeError, match=f"{name} is traced.*outside jit"):
             jax.jit(call)(argument)
+
+
+def test_an_mdp_that_overrides_step_is_sampled_by_it_and_not_solved():
+    @mc.struct
+    class Doubled(mc.MDP):
+        def step(self, key, state, action):
+            state, reward, terminated = super().step(key, state, action)
+            return state, 2 * reward, terminated
+
+    env = Doubled([[[1.0]]], [[[0]]], [[[3.0]]], [[[True]]], [1.0])
+    assert mc.rollout(jax.random.key(0), env, [0], num_episodes=1).returns()[0] == 6
+    with pytest.raises(TypeError, match="Doubled overrides"):
+        mc.solve(env)

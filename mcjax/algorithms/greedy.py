@@ -10,7 +10,7 @@ from mcjax.algorithms.base import Estimates, MonteCarlo, as_values, check_initia
 from mcjax.core import checks
 from mcjax.core.counts import Count
 from mcjax.core.episodes import Episodes
-from mcjax.core.policies import as_policy, greedy, uniform_policy
+from mcjax.core.policies import as_policy, greedy, under_policy, uniform_policy
 from mcjax.core.pytree import assign, struct
 from mcjax.core.rows import map_rows
 from mcjax.envs.base import Env
@@ -106,18 +106,14 @@ class Greedy(MonteCarlo):
         if state.smoothed is not None:
             q = jnp.where(jnp.isnan(q), q, state.smoothed[0])
         policy = self.improved(state, q)
-
-        def under_policy(values: Array) -> Array:
-            return jnp.where(policy > 0, policy * values, 0).sum(-1)
-
         stderr, size = state.q.stderr, state.q.effective_size
         return Estimates(
             q=q,
-            v=under_policy(q),
+            v=under_policy(policy, q),
             policy=policy,
             visits=state.q.visits,
             q_stderr=stderr,
-            v_stderr=under_policy(stderr),
+            v_stderr=under_policy(policy, stderr),
             q_effective_size=size,
-            v_effective_size=under_policy(size),
+            v_effective_size=under_policy(policy, size),
         )

@@ -45,6 +45,11 @@ def soften(policy: Array, epsilon: ArrayLike, action_mask: Array) -> Array:
     return (1 - epsilon) * policy + epsilon * uniform_policy(action_mask)
 
 
+def under_policy(policy: Array, values: Array) -> Array:
+    """The mean `[S]` of `values` `[S, A]` over the actions that `policy` takes."""
+    return jnp.where(policy > 0, policy * values, 0).sum(-1)
+
+
 def _values_and_mask(q: ArrayLike, action_mask: Any) -> tuple[Array, Array]:
     values = jnp.asarray(q, float)
     if action_mask is None:

@@ -207,6 +207,12 @@ class MDP(Env):
         )
 
 
+def follows_tables(env: Env) -> bool:
+    """Whether the environment is an `MDP` whose dynamics no subclass has changed."""
+    methods = ("reset", "reset_to", "step", "observe")
+    return all(getattr(type(env), name) is getattr(MDP, name) for name in methods)
+
+
 def _derive_when_known(outcomes: tables.Outcomes) -> tables.Derived:
     """Derive the sampler's tables on the host, once the traced values exist.
 

@@ -7,7 +7,7 @@ import numpy as np
 from mcjax.core import checks
 from mcjax.core.policies import as_policy
 from mcjax.envs.base import Env, check_settings
-from mcjax.envs.mdp import MDP
+from mcjax.envs.mdp import MDP, follows_tables
 from mcjax.envs.tables import reachable
 from mcjax.exact.evaluation import evaluate_chain
 from mcjax.exact.graphs import row_numbers
@@ -99,6 +99,11 @@ def _checked(caller: str, env: Env, horizon: Any, **others: Any) -> tuple[MDP, i
             f"{caller} needs outcome tables, and {type(env).__name__} has only a step function: "
             "build it with mcjax.MDP or mcjax.MDP.from_dense, or estimate its values with "
             "mcjax.train."
+        )
+    if not follows_tables(env):
+        raise TypeError(
+            f"{caller} reads the tables, but {type(env).__name__} overrides how they are sampled: "
+            "build an MDP from changed tables instead."
         )
     return env, None if horizon is None else checks.check_count("horizon", horizon)
 

@@ -12,7 +12,7 @@ from mcjax.core.draws import call_with_key, lookup
 from mcjax.core.faults import Cause, Fault
 from mcjax.core.policies import uniform_policy
 from mcjax.envs.base import Env
-from mcjax.envs.mdp import MDP
+from mcjax.envs.mdp import MDP, follows_tables
 from mcjax.sampling.behavior import Behavior
 
 # Bits of `Steps.flags` that only the sampler sees.
@@ -129,12 +129,6 @@ class Actor:
 
         faulty = steps.flags & FAULTY != 0
         return lax.cond(faulty.any(), locate, Fault.of)
-
-
-def follows_tables(env: Env) -> bool:
-    """Whether the environment is an `MDP` whose dynamics no subclass has changed."""
-    methods = ("reset", "reset_to", "step", "observe")
-    return all(getattr(type(env), name) is getattr(MDP, name) for name in methods)
 
 
 def choose_lanes(chosen: Array, these: Any, others: Any) -> Any:

@@ -11,11 +11,12 @@ from mcjax.core import backend, rows
 from mcjax.core.counts import Count
 from mcjax.core.episodes import ACTIVE, TERMINATED, Episodes
 from mcjax.core.faults import Fault
-from mcjax.core.policies import greedy
+from mcjax.core.policies import greedy, under_policy
 from mcjax.core.pytree import replace, static, struct
 from mcjax.envs.base import Env
+from mcjax.envs.mdp import follows_tables
 from mcjax.envs.signatures import check_signatures
-from mcjax.sampling.actor import Actor, follows_tables
+from mcjax.sampling.actor import Actor
 from mcjax.sampling.behavior import as_behavior
 from mcjax.sampling.lanes import sample, share_out
 from mcjax.sampling.layout import Layout, chunk_layout, whole_layout
@@ -66,11 +67,8 @@ class Job:
     @property
     def pooled(self) -> bool:
         """Whether the run is cut into parts that start from nothing, and can run side by side."""
-        return (
-            isinstance(self.algorithm, MonteCarlo)
-            and self.algorithm.poolable
-            and not self.batch_size
-        )
+        poolable = isinstance(self.algorithm, MonteCarlo) and self.algorithm.poolable
+        return poolable and self.batch_size is None
 
     def start(self) -> Run:
         check_signatures(self.env)
@@ -80,10 +78,8 @@ class Job:
         return Run(*self._blank_batch(state), history.blank_sums(), zero, zero, estimates)
 
     def going(self, run: Run) -> Array:
-        stopped = self.stop is not None and run.streak >= self.stop.rounds
-        return (
-            (run.totals.episodes.until(self.budget) > 0) & ~run.fault.occurred & ~jnp.bool(stopped)
-        )
+        stopped = jnp.bool(self.stop is not None and run.streak >= self.stop.rounds)
+        return (run.totals.episodes.until(self.budget) > 0) & ~run.fault.occurred & ~stopped
 
     def round(self, run: Run) -> Run:
         done = run.totals.episodes
@@ -100,9 +96,8 @@ class Job:
         state, totals = batch.state, run.totals + batch.totals
         if self.pooled:
             state = self.algorithm.merge(run.state, state)
-            run = run._replace(
-                part_size=jnp.where(run.part_size, run.part_size, self._fitting(totals))
-            )
+            largest = jnp.where(run.part_size > 0, run.part_size, self._fitting(totals))
+            run = run._replace(part_size=largest)
         elif isinstance(self.algorithm, MonteCarlo):
             state = self.algorithm.improve(state)
         run = run._replace(
@@ -117,12 +112,9 @@ class Job:
     def estimates(self, state: Any) -> Estimates:
         """The algorithm's estimates, with the policy and V filled in if it gives none."""
         found = self.algorithm.estimates(state)
-        policy = (
-            greedy(found.q, action_mask=self.env.legal_actions)
-            if found.policy is None
-            else found.policy
-        )
-        v = jnp.where(policy > 0, policy * found.q, 0).sum(-1) if found.v is None else found.v
+        if (policy := found.policy) is None:
+            policy = greedy(found.q, action_mask=self.env.legal_actions)
+        v = under_policy(policy, found.q) if found.v is None else found.v
         visits = Count.of(found.visits) if isinstance(found.visits, Array) else found.visits
         return replace(found, policy=policy, v=v, visits=visits)
 
@@ -132,9 +124,8 @@ class Job:
         estimates = self.estimates(run.state)
         # While all returns have been 0, nothing changes because nothing was learned yet.
         informed = jnp.nanmax(jnp.abs(estimates.q)) > 0
-        streak = jnp.where(
-            informed & self.stop.holds(run.last_estimates, estimates), run.streak + 1, 0
-        )
+        holds = informed & self.stop.holds(run.last_estimates, estimates)
+        streak = jnp.where(holds, run.streak + 1, 0)
         if isinstance(self.algorithm, MonteCarlo):
             streak = jnp.where(self.algorithm.at_rest(run.state), streak, run.streak)
         return run._replace(streak=streak, last_estimates=estimates)
@@ -142,9 +133,8 @@ class Job:
     def _fitting(self, totals: Totals) -> Array:
         """How many episodes like those so far make a part that is worth a thread's while."""
         steps = max(backend.sizes().part_steps, 8 * self.env.num_states * self.env.num_actions)
-        length = (
-            totals.steps.approximate() + totals.unrecorded_steps
-        ) / totals.episodes.approximate()
+        work = totals.steps.approximate() + totals.unrecorded_steps
+        length = work / totals.episodes.approximate()
         return jnp.maximum(steps / jnp.maximum(length, 1), FIRST_BATCH).astype(jnp.int32)
 
     def _batch_size(self, state: Any) -> Any:
@@ -210,11 +200,9 @@ def _mark_entered(entered: Array, episodes: Episodes) -> Array:
     def mark(entered: Array, block: tuple[Array, Array]) -> Array:
         states, flags = block
         way = jnp.where(flags & TERMINATED, BY_TERMINATING, BY_GOING_ON) * (flags & ACTIVE != 0)
-        return entered.at[states.ravel()].max(
-            jnp.int32(way.ravel()), mode="drop", wrap_negative_indices=False
-        )
+        places = entered.at[states.ravel()]
+        return places.max(jnp.int32(way.ravel()), mode="drop", wrap_negative_indices=False)
 
     columns = episodes.next_states, episodes.flags
-    return rows.fold_blocks(
-        mark, entered, columns, (jnp.int32(0), rows.count_blocks(columns, episodes.num_rows))
-    )
+    blocks = jnp.int32(0), rows.count_blocks(columns, episodes.num_rows)
+    return rows.fold_blocks(mark, entered, columns, blocks)
