@@ -116,3 +116,37 @@ def test_a_short_exploring_start_knows_where_it_led():
     env, algorithm = mc.envs.Blackjack(), mc.ExploringStarts()
     episodes = mc.rollout(KEY, env, algorithm.behavior(algorithm.init(env)), num_episodes=50)
     assert all(env.terminal_states[episode.last_state] for episode in episodes)
+
+
+@pytest.mark.parametrize("algorithm", CONTROL)
+def test_where_waiting_is_free_the_policy_still_arrives(algorithm):
+    env = mc.from_gymnasium("FrozenLake8x8-v1", is_slippery=False)
+    for seed in range(3):
+        result = mc.train(jax.random.key(seed), env, algorithm(), num_episodes=2**17)
+        assert loss(env, result) < 0.01
+        np.testing.assert_array_equal(result.policy, mc.greedy(result.q))
+
+
+def test_a_stopping_rule_is_not_fooled_by_small_updates():
+    env, algorithm = mc.from_gymnasium("FrozenLake-v1", discount=0.99), mc.OnPolicyControl()
+    for seed in range(3):
+        options = {"num_episodes": 2**21, "stop": mc.stop.StablePolicy()}
+        result = mc.train(jax.random.key(seed), env, algorithm, **options)
+        assert loss(env, result) < 0.05
+
+
+def test_exploring_starts_in_an_undeclared_terminal_state_are_reported():
+    @mc.struct
+    class Line(mc.Env):
+        num_states, num_actions, max_steps = 4, 1, 8
+
+        def reset(self, key):
+            return 0
+
+        def reset_to(self, key, index):
+            return index
+
+        def step(self, key, state, action):
+            return jax.numpy.minimum(state + 1, 3), -1.0, state >= 2
+
+    assert "began in state 3" in diagnosis(Line(), mc.ExploringStarts(), 1000)

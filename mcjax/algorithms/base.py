@@ -81,9 +81,9 @@ class MonteCarlo(Algorithm):
         """How many episodes the next update should have, given what the user `asked` for."""
         return asked or (1 if self.sequential else 256)
 
-    def at_rest(self, state: Any) -> Array | bool:
-        """Whether the estimates take in all episodes so far, so that a stopping rule may judge."""
-        return True
+    def worth_judging(self, state: Any, grown: Array | bool) -> Array | bool:
+        """Whether a stopping rule should look now. `grown` says that the run has grown enough."""
+        return grown
 
     @property
     def poolable(self) -> bool:

@@ -79,7 +79,8 @@ class Control(Greedy):
         state = super().blank_state(env)
         q = Table.empty(state.legal.shape, self.initial_q, sticky=self.step_size is not None)
         smoothed = None if self.smoothing is None else (q.mean, jnp.zeros_like(q.mean))
-        return replace(state, q=q, smoothed=smoothed)
+        free_loops = (state.discount == 1) & env._can_idle
+        return replace(state, q=q, smoothed=smoothed, free_loops=free_loops)
 
     def batch_size(self, state: ControlState, asked: int | None) -> Array | int:
         if asked or self.sequential:
@@ -112,10 +113,8 @@ class Control(Greedy):
     def improve(self, state: ControlState) -> ControlState:
         if self.sequential:
             return state
-        q = state.q
-        doubt = jnp.where(q.effective_size >= _ENOUGH_FOR_A_TIE, self.tie_margin * q.stderr, 0)
-        best = jnp.where(state.legal, q.mean, -jnp.inf).max(-1, keepdims=True)
-        return replace(state, policy=self.improved(state, jnp.minimum(q.mean + doubt, best)))
+        q = _tie_close_calls(state.q.mean, state, self.tie_margin)
+        return replace(state, policy=self.improved(state, q))
 
     def evaluated_policy(self, state: ControlState) -> Array:
         """The policy whose values Q estimates."""
@@ -156,9 +155,26 @@ class Control(Greedy):
         q, policy, used = walk_back(visit, learned, episodes, columns)
         return replace(state, q=q, policy=policy, steps_used=used)
 
+    def reported_q(self, state: ControlState) -> Array:
+        q = state.q.estimate
+        if state.smoothed is not None:
+            q = jnp.where(jnp.isnan(q), q, state.smoothed[0])
+        # Where waiting is free, it has the same Q as the best way on, and noise must not choose
+        # it alone. A policy that shares its ties gets out.
+        return jnp.where(
+            jnp.bool(state.free_loops), _tie_close_calls(q, state, 2 * self.tie_margin), q
+        )
+
     def estimates(self, state: ControlState) -> Estimates:
         estimates = super().estimates(state)
         if self.sequential and self.visits == "every":
             # One return at a time cannot be pooled by episode.
             return replace(estimates, q_stderr=None, v_stderr=None)
         return estimates
+
+
+def _tie_close_calls(q: Array, state: ControlState, margin: float) -> Array:
+    """`q`, with the values that are within `margin` standard errors of the best raised to it."""
+    doubt = jnp.where(state.q.effective_size >= _ENOUGH_FOR_A_TIE, margin * state.q.stderr, 0)
+    best = jnp.where(state.legal & ~jnp.isnan(q), q, -jnp.inf).max(-1, keepdims=True)
+    return jnp.where(q + doubt >= best, best, q)

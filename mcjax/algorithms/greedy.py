@@ -31,6 +31,7 @@ class ControlState:
     starts: Starts | None = None  # for exploring starts
     behavior: Array | None = None  # [S, A], for a fixed behaviour policy
     smoothed: tuple[Array, Array] | None = None  # [S, A] each: a recent mean of q, its weight
+    free_loops: Array | None = None  # [], whether a policy could circle for ever and lose nothing
     steps_used: Count | None = None  # off-policy, the steps whose weight was not 0
     iteration: Any = None  # MC Basic's
 
@@ -101,10 +102,11 @@ class Greedy(MonteCarlo):
             lambda states: values.at[states].get(mode="clip"), episodes.next_states, rows
         )
 
+    def reported_q(self, state: ControlState) -> Array:
+        return state.q.estimate
+
     def estimates(self, state: ControlState) -> Estimates:
-        q = state.q.estimate
-        if state.smoothed is not None:
-            q = jnp.where(jnp.isnan(q), q, state.smoothed[0])
+        q = self.reported_q(state)
         policy = self.improved(state, q)
         stderr, size = state.q.stderr, state.q.effective_size
         return Estimates(

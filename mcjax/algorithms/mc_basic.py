@@ -101,7 +101,7 @@ class MCBasic(Greedy):
         whole = self.episodes_left(state) <= 0
         return jax.tree.map(lambda new, old: jnp.where(whole, new, old), improved, state)
 
-    def at_rest(self, state: ControlState) -> Array:
+    def worth_judging(self, state: ControlState, grown: Array | bool) -> Array:
         return state.iteration.done == 0
 
     def diagnose(self, state: ControlState) -> list[str]:

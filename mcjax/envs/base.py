@@ -55,8 +55,9 @@ class Env:
         """A state whose number is `index`. Define it to allow exploring starts."""
         raise ValueError(
             f"{type(self).__name__} cannot do exploring starts: give it a method "
-            "reset_to(self, key, index) that returns the state with that number, or use "
-            "OnPolicyControl or OffPolicyControl, which need none."
+            "reset_to(self, key, index) that returns the state with that number, and list the "
+            "states where episodes end in terminal_states. Or use OnPolicyControl or "
+            "OffPolicyControl, which need none."
         )
 
     def describe_state(self, index: int) -> str:
@@ -98,6 +99,11 @@ class Env:
         if self.terminal_states is None:
             return live
         return live & ~checks.as_array("terminal_states", self.terminal_states).astype(bool)
+
+    @property
+    def _can_idle(self) -> Any:
+        """Whether an episode might go on for ever at no cost."""
+        return True
 
     def _read_policy(self, policy: Any) -> np.ndarray:
         return as_policy("policy", policy, self.legal_actions, self.live_states)

@@ -163,6 +163,10 @@ class MDP(Env):
         """Booleans `[S]`: only terminating outcomes reach these."""
         return checks.as_array("terminal_states", self._derived.terminal)
 
+    @property
+    def _can_idle(self) -> Any:
+        return self._derived.can_idle if follows_tables(self) else True
+
     def reset(self, key: Array) -> Array:
         return self._start(random_bits(key))
 

@@ -33,6 +33,7 @@ class Derived(NamedTuple):
     live: Any  # [S]
     terminal: Any  # [S]
     has_cycle: Any  # [], whether an episode can come back to a state
+    can_idle: Any  # [], whether an episode might go on for ever at no cost
 
 
 def check_shapes(outcomes: Outcomes) -> None:
@@ -95,6 +96,7 @@ def derive(outcomes: Outcomes, dtype: Any) -> Derived:
         live,
         terminal,
         has_cycle,
+        has_cycle and _can_idle(outcomes, live),
     )
 
 
@@ -121,3 +123,18 @@ def _survey(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray, np.bool_]:
     graph = sparse.csr_array((np.ones(len(tails), bool), (tails, heads)), (size, size))
     components, _ = csgraph.connected_components(graph, connection="strong")
     return live, entered & ~live, np.any(tails == heads) | (components < size)
+
+
+def _can_idle(outcomes: Outcomes, live: np.ndarray) -> np.bool_:
+    """Whether free actions can keep an episode among some states. In doubt, it says yes."""
+    possible = outcomes.probs > 0
+    free = outcomes.legal & ~(possible & outcomes.terminated).any(-1)
+    free &= np.einsum("sak,sak->sa", outcomes.probs, outcomes.rewards) >= 0
+    states, next_states, possible = free.nonzero()[0], outcomes.next_states[free], possible[free]
+    inside = live
+    for _ in range(20):
+        stays = inside[states] & (inside[next_states] | ~possible).all(-1)
+        inside, before = np.bincount(states[stays], minlength=len(live)) > 0, inside
+        if (inside == before).all():
+            break
+    return inside.any()

@@ -1,6 +1,7 @@
 """Signs that a run is not learning, each with what to change. A healthy run has none."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,18 +10,19 @@ from mcjax.algorithms.greedy import Greedy
 from mcjax.envs.base import Env
 from mcjax.envs.mdp import MDP
 from mcjax.training.result import Result
+from mcjax.training.rounds import BY_TERMINATING
 
 # Shares below which a sign makes no practical difference.
 _FEW, _MOST = 0.02, 0.5
 _LEAST_USABLE = 0.25
 
 
-def diagnose(env: Env, algorithm: object, result: Result) -> tuple[str, ...]:
+def diagnose(env: Env, algorithm: object, result: Result, entered: Any) -> tuple[str, ...]:
     if not isinstance(algorithm, MonteCarlo):
         return ()
     signs = (_cut_episodes, _untried_pairs, _no_reward, _unusable_steps)
     found = [line for sign in signs for line in sign(env, algorithm, result)]
-    return (*found, *algorithm.diagnose(result.state))
+    return (*found, *_terminal_starts(env, result, entered), *algorithm.diagnose(result.state))
 
 
 def _cut_episodes(env: Env, algorithm: MonteCarlo, result: Result) -> Iterator[str]:
@@ -79,4 +81,16 @@ def _unusable_steps(env: Env, algorithm: MonteCarlo, result: Result) -> Iterator
         yield (
             f"Off-policy control could use only the last {used:.3g} of {length:.3g} steps an "
             f"episode, those from the last action that was not greedy. {remedy}."
+        )
+
+
+def _terminal_starts(env: Env, result: Result, entered: Any) -> Iterator[str]:
+    exploring = getattr(result.state, "starts", None) is not None
+    if entered is None or not exploring or env.terminal_states is not None:
+        return
+    # If that is most states, the task just repeats its last state on ending.
+    if 0 < (ends := np.asarray(entered) == BY_TERMINATING).mean() < _MOST:
+        yield (
+            f"Exploring starts began in {env.describe_state(int(ends.argmax()))}, which only "
+            "terminating steps enter. If no episode acts there, list it in terminal_states."
         )

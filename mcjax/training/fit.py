@@ -60,6 +60,7 @@ class _Sizes(Env):
     action_mask: Any = None
     terminal_states: Any = None
     max_steps = 1
+    _can_idle = False
 
     def reset_to(self, key: Array, index: Array) -> Array:
         return index

@@ -49,8 +49,9 @@ class Run(NamedTuple):
     entered: Array | None
     history: Array
     part_size: Array  # the most episodes in a part of a pooled run; 0 until the first is done
-    streak: Array  # updates in a row for which the stopping rule has held
-    last_estimates: Estimates | None
+    streak: Array  # checks in a row at which the stopping rule has held
+    last_estimates: Estimates | None  # when the rule last looked
+    judged: Array  # and the count of episodes then
 
 
 @struct
@@ -75,7 +76,9 @@ class Job:
         state = self.algorithm.init(self.env)
         estimates = self.estimates(state) if self.stop else None
         zero = jnp.int32(0)
-        return Run(*self._blank_batch(state), history.blank_sums(), zero, zero, estimates)
+        return Run(
+            *self._blank_batch(state), history.blank_sums(), zero, zero, estimates, jnp.zeros(())
+        )
 
     def going(self, run: Run) -> Array:
         stopped = jnp.bool(self.stop is not None and run.streak >= self.stop.rounds)
@@ -121,14 +124,22 @@ class Job:
     def _judge(self, run: Run) -> Run:
         if self.stop is None or run.last_estimates is None:
             return run
-        estimates = self.estimates(run.state)
-        # While all returns have been 0, nothing changes because nothing was learned yet.
-        informed = jnp.nanmax(jnp.abs(estimates.q)) > 0
-        holds = informed & self.stop.holds(run.last_estimates, estimates)
-        streak = jnp.where(holds, run.streak + 1, 0)
+        stop, before = self.stop, run.last_estimates
+        count = run.totals.episodes.approximate()
+
+        def judge() -> tuple[Array, Estimates, Array]:
+            after = self.estimates(run.state)
+            # While all returns have been 0, nothing changes because nothing was learned yet.
+            holds = (jnp.nanmax(jnp.abs(after.q)) > 0) & stop.holds(before, after)
+            return jnp.where(holds, run.streak + 1, 0), after, count
+
+        due: Any = True
         if isinstance(self.algorithm, MonteCarlo):
-            streak = jnp.where(self.algorithm.at_rest(run.state), streak, run.streak)
-        return run._replace(streak=streak, last_estimates=estimates)
+            # An algorithm's own updates are too small for a pause in change to mean anything.
+            grown = self.batch_size is not None or self.pooled or count >= 1.125 * run.judged + 64
+            due = self.algorithm.worth_judging(run.state, grown)
+        streak, estimates, judged = lax.cond(due, judge, lambda: (run.streak, before, run.judged))
+        return run._replace(streak=streak, last_estimates=estimates, judged=judged)
 
     def _fitting(self, totals: Totals) -> Array:
         """How many episodes like those so far make a part that is worth a thread's while."""

@@ -1,4 +1,8 @@
-"""Rules that end a run before its episodes are used up. `train` asks after each update."""
+"""Rules that end a run before its episodes are used up.
+
+A round is one update if `batch_size` is given, and one iteration of `MCBasic`. Otherwise it lasts
+until the run has grown by an eighth, or prediction has finished a part.
+"""
 
 from typing import Any
 
@@ -13,12 +17,12 @@ __all__ = ["QChange", "Rule", "StablePolicy", "StandardError"]
 
 
 class Rule:
-    """Stop once `holds` has been true for `rounds` updates in a row. Subclass it with `struct`."""
+    """Stop once `holds` has been true for `rounds` rounds in a row. Subclass it with `struct`."""
 
     rounds: Any = 1
 
     def holds(self, before: Estimates, after: Estimates) -> Array:
-        """Whether an update that changed the estimates from `before` to `after` counts."""
+        """Whether a round that changed the estimates from `before` to `after` counts."""
         raise NotImplementedError
 
     def __post_init__(self) -> None:
@@ -30,7 +34,7 @@ class Rule:
 
 @struct
 class QChange(Rule):
-    """No entry of Q changes by `tolerance` or more, and none is new, for `rounds` updates."""
+    """No entry of Q changes by `tolerance` or more, and none is new, for `rounds` rounds."""
 
     tolerance: float
     rounds: Any = 3
@@ -41,7 +45,7 @@ class QChange(Rule):
 
 @struct
 class StablePolicy(Rule):
-    """The greedy policy stays the same for `rounds` updates."""
+    """The greedy policy stays the same for `rounds` rounds."""
 
     rounds: Any = 10
 

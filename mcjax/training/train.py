@@ -63,7 +63,9 @@ def train(
     fault.raise_if_any()
     result = replace(with_counts(result, Count.exact), history=result.history.trimmed())
     return replace(
-        result, diagnosis=diagnose(env, algorithm, result), seconds=time.perf_counter() - began
+        result,
+        diagnosis=diagnose(env, algorithm, result, run.entered),
+        seconds=time.perf_counter() - began,
     )
 
 
