@@ -37,7 +37,7 @@ def from_gymnasium(
     """
     gymnasium = import_extra("gymnasium", extra="gymnasium", needed_by="from_gymnasium")
     if isinstance(env_or_id, str):
-        with gymnasium.make(env_or_id, **make_options) as made:
+        with make_by_id(gymnasium, env_or_id, make_options) as made:
             return from_gymnasium(made, discount=discount, max_steps=max_steps)
     if not isinstance(env_or_id, gymnasium.Env):
         raise TypeError(
@@ -132,3 +132,11 @@ def _read_pair(env: Any, state: int, action: int) -> np.ndarray:
             "(probability, next_state, reward, terminated)."
         )
     return outcomes
+
+
+def make_by_id(gymnasium: Any, name: str, options: dict[str, Any]) -> Any:
+    """`gymnasium.make`, with a bad id as the `ValueError` that any bad argument gives."""
+    try:
+        return gymnasium.make(name, **options)
+    except gymnasium.error.Error as error:
+        raise ValueError(f"Gymnasium cannot make {name!r}: {error}") from error

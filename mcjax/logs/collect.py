@@ -15,6 +15,7 @@ from mcjax.core import backend, checks
 from mcjax.core.episodes import Episodes
 from mcjax.core.extras import import_extra
 from mcjax.core.labels import Labels
+from mcjax.envs.gymnasium import make_by_id
 from mcjax.logs.policies import Space, align, check_size
 
 MAX_LABELS = 2**20
@@ -47,7 +48,7 @@ def collect(
     num_episodes = checks.check_count("num_episodes", num_episodes, most=backend.MAX_STEP_SLOTS)
     max_steps = checks.check_count("max_steps", max_steps)
     if isinstance(env_or_id, str):
-        with gymnasium.make(env_or_id, **make_options) as made:
+        with make_by_id(gymnasium, env_or_id, make_options) as made:
             return collect(key, made, policy, num_episodes=num_episodes, max_steps=max_steps)
     if not isinstance(env := env_or_id, gymnasium.Env) or make_options:
         raise TypeError(
