@@ -26,6 +26,9 @@ SMALLEST_BATCH = 64
 # sharing with poor actions would make rarely taken routes look worse than they are.
 _ENOUGH_FOR_A_TIE = 100
 
+# Sharing among more actions than this spreads the data too thin to settle anything.
+_MOST_CLOSE_CALLS = 10
+
 
 @struct
 class Control(Greedy):
@@ -114,7 +117,11 @@ class Control(Greedy):
         if self.sequential:
             return state
         q = _tie_close_calls(state.q.mean, state, self.tie_margin)
-        return replace(state, policy=self.improved(state, q))
+        policy = self.improved(state, q)
+        if policy.shape[1] > _MOST_CLOSE_CALLS:
+            crowded = (policy > 0).sum(-1, keepdims=True) > _MOST_CLOSE_CALLS
+            policy = jnp.where(crowded, self.improved(state, state.q.mean), policy)
+        return replace(state, policy=policy)
 
     def evaluated_policy(self, state: ControlState) -> Array:
         """The policy whose values Q estimates."""
