@@ -229,6 +229,33 @@ def test_a_change_hidden_in_a_function_is_noticed():
         assert lines(100) == lines(100) != lines(110)
 
 
+READERS = {
+    "directly": lambda table, index: jnp.asarray(table)[index],
+    "in jit": lambda table, index: jax.jit(lambda i: jnp.asarray(table)[i])(index),
+    "in jit in cond": lambda table, index: jax.lax.cond(
+        index > 0, jax.jit(lambda: jnp.asarray(table)[index]), lambda: jnp.zeros(())
+    ),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_change_in_a_large_array_that_a_step_function_reads_is_noticed(reader, monkeypatch):
+    def lines(last_prize):
+        prizes = np.append(np.zeros(999), last_prize)
+
+        @mc.struct
+        class Paying(Corridor):
+            def step(self, key, state, action):
+                state, _, terminated = super().step(key, state, action)
+                return state, READERS[reader](prizes, state), terminated
+
+        return describe_env(Paying())
+
+    # The walks never reach the last prize, and take a while to compile.
+    monkeypatch.setattr("mcjax.storage.identity._random_walks", lambda env: 0)
+    assert lines(1) == lines(1) != lines(100)
+
+
 @both
 def test_a_full_disk_leaves_the_last_checkpoint_and_loses_no_work(work, path, monkeypatch):
     def fill_up(file, **arrays):

@@ -2,12 +2,14 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import Literal, jaxprs_in_params
 
 from mcjax.core.pytree import cast_like, strongly_typed, to_host
 from mcjax.envs.base import Env
@@ -49,9 +51,12 @@ def describe_env(env: Env) -> dict[str, str]:
         lines |= describe(f"env.{name}", getattr(env, name))
     # The code tells every change, but only within one version. The walks serve across versions.
     version = f"jax {jax.__version__} on {jax.default_backend()}"
+    code = _traced_methods(env)
+    constants = " ".join(map(digest, _constants(code.jaxpr)))
     return lines | {
         "env.step": f"a function {_digest_numbers(_random_walks(env))}",
-        f"the code of env under {version}": digest(_code(env)),
+        f"the code of env under {version}": digest(code.lower().as_text()),
+        f"the data that env's methods read under {version}": digest(constants),
     }
 
 
@@ -79,15 +84,22 @@ def _digest_numbers(numbers: Any) -> str:
     return digest(np.ldexp(np.round(mantissas * 2**12), exponents))
 
 
-def _code(env: Env) -> str:
-    """What the methods compute, constants included."""
-
+def _traced_methods(env: Env) -> jax.stages.Traced:
     def methods(env: Env, key: Array, index: Array) -> Any:
         state = strongly_typed(env.reset(key))
         restarted = env.reset_to(key, index) if has_reset_to(env) else None
         return state, restarted, env.observe(state), env.step(key, state, index)
 
-    return jax.jit(methods).lower(env, jax.random.key(0), jnp.int32(0)).as_text()
+    return jax.jit(methods).trace(env, jax.random.key(0), jnp.int32(0))
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    """The arrays that the code closes over. Newer JAX leaves the large ones out of its text."""
+    yield from getattr(jaxpr, "consts", ())
+    for equation in jaxpr.eqns:
+        yield from (operand.val for operand in equation.invars if isinstance(operand, Literal))
+        for inner in jaxprs_in_params(equation.params):
+            yield from _constants(inner)
 
 
 @jax.jit
