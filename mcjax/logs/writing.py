@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mcjax.core.atomic import replacing
 from mcjax.core.episodes import Episodes, host_steps
 from mcjax.core.extras import import_extra
 from mcjax.core.labels import Labels
@@ -61,15 +62,23 @@ def label_columns(
 
 
 def write_episodes(episodes: Episodes, path: str | os.PathLike[str]) -> None:
-    """Write `to_frame(episodes)` to a file whose name ends in `.csv`, `.csv.gz` or `.parquet`."""
+    """Write `to_frame(episodes)` to a file whose name ends in `.csv`, `.csv.gz` or `.parquet`.
+
+    The file is replaced in one step, so a write that fails leaves the old one as it was.
+    """
     target = Path(path).expanduser().absolute()
     parquet = target.name.lower().endswith(".parquet")
     if not (parquet or target.name.lower().endswith(".csv") or target.name.endswith(".csv.gz")):
         raise ValueError(f"{path} must end in .csv, .csv.gz or .parquet.")
     duckdb = import_extra("duckdb", extra="logs", needed_by="write_episodes")
-    with connect("write_episodes") as connection:
+    with connect("write_episodes") as connection, replacing(target) as partial:
         table = connection.from_df(to_frame(episodes))
+        # DuckDB's own temporary file would overwrite a neighbour whose name begins with tmp_.
         try:
-            (table.write_parquet if parquet else table.write_csv)(str(target))
+            if parquet:
+                table.write_parquet(str(partial), use_tmp_file=False)
+            else:
+                compression = "gzip" if target.name.endswith(".gz") else "none"
+                table.write_csv(str(partial), compression=compression, use_tmp_file=False)
         except duckdb.IOException as error:
             raise OSError(str(error)) from None

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mcjax.core import atomic
 from mcjax.core.pytree import to_host
 from mcjax.storage import files
 
@@ -54,9 +55,8 @@ class Checkpoint:
         """Find out now, and not after the first stretch of work, if the file cannot be written."""
         path = self.path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
-        files.remove_partial_files(path)
-        files.partial_file(path).touch()
-        files.partial_file(path).unlink()
+        with atomic.partial_file(path):
+            atomic.remove_partial_files(path)
 
     @property
     def due(self) -> bool:

@@ -1,6 +1,5 @@
 """`save` and `load`: one `.npz` file, versioned, and renamed into place."""
 
-import glob
 import json
 import os
 import zipfile
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mcjax.core.atomic import replacing
 from mcjax.storage.trees import decode, encode
 
 FORMAT_VERSION = 1
@@ -31,7 +31,7 @@ def save(result: Savable, path: PathLike) -> None:
         raise TypeError(f"save takes a Result or a Sweep, got {type(result).__name__}.")
     if file_at("path", path) != as_path("path", path):
         raise IsADirectoryError(f"{path} is a folder: give the path of a file, such as run.npz.")
-    if _is_checkpoint(path := as_path("path", path)):
+    if (path := as_path("path", path)).is_file() and _is_checkpoint(path):
         raise ValueError(
             f"{path} is a checkpoint, and could not be resumed after this. It was left as it is: "
             "save to another path. load opens checkpoints too."
@@ -73,31 +73,9 @@ def write_file(path: Path, sections: dict[str, Any]) -> None:
     arrays: dict[str, Any] = {}
     contents = {name: encode(value, name, arrays) for name, value in sections.items()}
     text = json.dumps({"format": "mcjax", "version": FORMAT_VERSION, **contents})
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_file(path)
-    try:
-        with open(partial, "wb") as file:
-            np.savez(file, contents=np.frombuffer(text.encode(), np.uint8), **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    except OSError as error:
-        reason = f"{error.strerror or error}; nothing was changed"
-        raise OSError(error.errno, reason, str(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def partial_file(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{os.getpid()}.partial")
-
-
-def remove_partial_files(path: Path) -> None:
-    """Clear away what killed writers of `path` have left."""
-    for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-        if partial.stem.rpartition(".")[0] == f".{path.name}":
-            partial.unlink(missing_ok=True)
+    path.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial, open(partial, "wb") as file:
+        np.savez(file, contents=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
 def read_file(path: Path, *names: str) -> dict[str, Any]:
