@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 import mcjax as mc
+from mcjax.storage.lock import locked
 from tests import workloads
 from tests.workloads import assert_identical
 
@@ -64,16 +66,20 @@ def stamp(path):
 def test_killed_work_ends_as_unbroken_work_does(kind, num_episodes, launch, tmp_path):
     path, rng, reached = tmp_path / "saved" / "work", np.random.default_rng(0), []
     options = {"num_episodes": num_episodes, "checkpoint": str(path)}
-    for _ in range(3):
+    work = getattr(workloads, kind)
+    for attempt in range(3):
         process, before = launch(kind, tmp_path / "unused", options), stamp(path)
         while stamp(path) == before and process.poll() is None:
             time.sleep(0.002)
         time.sleep(rng.uniform(0, 0.08))
+        if attempt == 0:
+            process.send_signal(signal.SIGSTOP)  # so that it cannot finish meanwhile
+            with pytest.raises(ValueError, match="is in use"):
+                work(**options)
         process.kill()
         process.wait()
         reached.append(mc.load(path).num_episodes.min())
     assert reached == sorted(reached) and reached[0] < num_episodes
-    work = getattr(workloads, kind)
     assert_identical(work(**options), work(num_episodes=num_episodes))
     assert os.listdir(path.parent) == ["work"]
 
@@ -98,6 +104,15 @@ def test_two_processes_give_what_one_does(launch, tmp_path):
     assert sorted(np.count_nonzero(half) for half in halves) == [4, 5]
     # One process can take over from two.
     assert_identical(workloads.sweep(**options), whole)
+
+
+def test_if_one_process_is_refused_the_other_does_not_wait_for_it(launch, tmp_path, capfd):
+    address, options = free_address(), {"checkpoint": str(tmp_path / "work")}
+    with locked(tmp_path / "work"):
+        processes = [launch("sweep", tmp_path / index, options, address, index) for index in "01"]
+        assert [process.wait(240) for process in processes] == [1, 1]
+    errors = capfd.readouterr().err
+    assert "is in use" in errors and "Process 0 could not start" in errors
 
 
 def test_the_launch_in_the_manual_runs(python, tmp_path):

@@ -19,6 +19,7 @@ import mcjax as mc
 from mcjax.core.pytree import replace
 from mcjax.storage import checkpoint
 from mcjax.storage.identity import describe, describe_env
+from mcjax.storage.lock import locked
 from mcjax.training import drivers
 from tests.small_tasks import KEY, UNIFORM, Corridor, random_task
 from tests.workloads import assert_identical, build, sweep, train
@@ -189,6 +190,18 @@ def test_the_checkpoint_of_other_work_is_refused_by_name(path):
         assert_refused(
             path, "can only grow", lambda options=fewer: sweep(checkpoint=path, **options)
         )
+
+
+@both
+def test_a_checkpoint_in_use_is_refused_under_any_name(work, path, tmp_path):
+    earlier = work(checkpoint=path)
+    (link := tmp_path / "link").symlink_to(path)
+    with locked(path):
+        for name in (path, link):
+            assert_refused(name, "is in use", lambda name=name: work(checkpoint=name))
+        assert_identical(mc.load(path), earlier)
+    assert_identical(work(checkpoint=link), earlier)
+    assert os.listdir(path.parent) == ["work"]
 
 
 def test_save_does_not_replace_a_checkpoint_and_a_final_slash_makes_a_folder(tmp_path):

@@ -54,7 +54,6 @@ class Checkpoint:
     def prepare(self) -> None:
         """Find out now, and not after the first stretch of work, if the file cannot be written."""
         path = self.path.resolve()
-        path.parent.mkdir(parents=True, exist_ok=True)
         with atomic.partial_file(path):
             atomic.remove_partial_files(path)
 

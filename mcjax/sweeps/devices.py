@@ -1,7 +1,8 @@
 """Spreading runs over this process's devices, and collecting them from other processes."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -54,6 +55,24 @@ def for_each_run(function: Callable[..., Any]) -> Callable[..., Any]:
 def owners(num_settings: int, num_seeds: int) -> np.ndarray:
     """`[setting, seed]`: the process that does each run. Added seeds change none."""
     return np.indices((num_settings, num_seeds)).sum(0) % jax.process_count()
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """If the block fails in one process, stop the others too, which would wait for it."""
+    try:
+        yield
+    except Exception:
+        _failures(True)
+        raise
+    if failed := _failures(False):
+        raise ValueError(f"Process {failed[0]} could not start the sweep: its error says why.")
+
+
+def _failures(ours: bool) -> list[int]:
+    if jax.process_count() == 1:
+        return []
+    return np.flatnonzero(multihost_utils.process_allgather(np.array(ours))).tolist()
 
 
 def check_all_agree(plan: str) -> None:

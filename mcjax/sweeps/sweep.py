@@ -1,5 +1,6 @@
 """`sweep`: train on a grid of settings, with several seeds for each."""
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,7 @@ from mcjax.sampling.lanes import run_seed
 from mcjax.storage.checkpoint import Checkpoint, Interrupted
 from mcjax.storage.files import PathLike, file_at
 from mcjax.storage.identity import describe, describe_env
+from mcjax.storage.lock import locked
 from mcjax.sweeps import devices
 from mcjax.sweeps.curves import Judge, affordable_points, choose_points
 from mcjax.sweeps.families import Family, blame, build_families
@@ -96,21 +98,31 @@ def sweep(
     file, saved, identity = None, [], {}
     if checkpoint is not None or jax.process_count() > 1:
         identity = _identity(key, axes, families, exact)
-    if checkpoint is not None:
-        path = file_at("checkpoint", checkpoint)
-        file = Checkpoint(own_file(path), identity)
-        if saved := read_saved(file, path, num_seeds, num_episodes):
-            earlier = saved[0][0].episodes
-            episodes = np.append(earlier, episodes[episodes > earlier[-1]])
-        file.prepare()
-    devices.check_all_agree(repr((identity, num_seeds, episodes.tolist())))
+    with contextlib.ExitStack() as held:
+        with devices.failing_together():
+            if checkpoint is not None:
+                path = file_at("checkpoint", checkpoint)
+                file = Checkpoint(own_file(path), identity)
+                held.enter_context(locked(file.path))
+                if saved := read_saved(file, path, num_seeds, num_episodes):
+                    earlier = saved[0][0].episodes
+                    episodes = np.append(earlier, episodes[episodes > earlier[-1]])
+                file.prepare()
+        devices.check_all_agree(repr((identity, num_seeds, episodes.tolist())))
 
-    keys, seeds = _keys(key, num_seeds)
-    judges: dict[int, Judge] | None = {} if exact else None
-    programs = [Program(family, _names(axes, family), seeds, judges) for family in families]
-    ledger = Ledger(axes, keys, programs, episodes, resumable=file is not None)
-    while file and saved:
-        ledger.adopt(file, saved.pop())
+        keys, seeds = _keys(key, num_seeds)
+        judges: dict[int, Judge] | None = {} if exact else None
+        programs = [Program(family, _names(axes, family), seeds, judges) for family in families]
+        ledger = Ledger(axes, keys, programs, episodes, resumable=file is not None)
+        while file and saved:
+            ledger.adopt(file, saved.pop())
+        _complete(ledger, file, progress, began)
+    ledger.share()
+    return ledger.sweep(began)
+
+
+def _complete(ledger: Ledger, file: Checkpoint | None, progress: bool | None, began: float) -> None:
+    """Do this process's runs. If they are cut short, the error carries the work so far."""
 
     def save() -> None:
         if file:
@@ -123,8 +135,6 @@ def sweep(
     except ValueError as error:  # one run's fault should not cost the work of the others
         error.result = ledger.sweep(began)  # type: ignore[attr-defined]
         raise
-    ledger.share()
-    return ledger.sweep(began)
 
 
 def _run(

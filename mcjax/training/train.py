@@ -1,6 +1,7 @@
 """`train`: run an algorithm on an environment."""
 
 import time
+from pathlib import Path
 
 import jax
 from jax import Array
@@ -14,7 +15,8 @@ from mcjax.core.pytree import replace
 from mcjax.envs.base import Env, check_settings
 from mcjax.sampling.lanes import run_seed
 from mcjax.storage.checkpoint import Interrupted
-from mcjax.storage.files import PathLike
+from mcjax.storage.files import PathLike, file_at
+from mcjax.storage.lock import locked
 from mcjax.training import drivers
 from mcjax.training.advancing import run_whole
 from mcjax.training.diagnosis import diagnose
@@ -67,14 +69,19 @@ def train(
             name = "progress" if progress else "checkpoint"
             raise ValueError(f"{name} does not work inside jit or vmap: leave it out.")
         return _train_traced(job)
+    path = None if checkpoint is None else file_at("checkpoint", checkpoint)
+    with locked(path):
+        return _train_on_host(job, progress, path, began)
 
+
+def _train_on_host(job: Job, progress: bool | None, checkpoint: Path | None, began: float) -> Result:
     def summarize(run: Run) -> Result:
         return replace(_eager_result(job, run), seconds=time.perf_counter() - began)
 
     keeper = Keeper(checkpoint, job, drivers.start(job), summarize)
     run = keeper.run
     try:
-        with progress_bar(int(num_episodes), progress, _episodes(run)) as bar:
+        with progress_bar(int(job.budget.exact()), progress, _episodes(run)) as bar:
             # A round that the budget cuts short is not kept: a longer run would not have it.
             for whole_only in (False,) if checkpoint is None else (True, False):
                 for run in drivers.run_in_slices(job, run, whole_only):  # noqa: B020
