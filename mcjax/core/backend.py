@@ -15,6 +15,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from mcjax.core.pytree import is_key
+from mcjax.core.settings import with_current_settings
 
 T = TypeVar("T")
 
@@ -60,12 +61,7 @@ class Threads(ThreadPoolExecutor):
     """Threads that keep the caller's JAX settings, and wait for the arrays that they compute."""
 
     def submit(self, function: Callable[..., T], /, *args: Any, **options: Any) -> Future[T]:
-        x64, device = jax.enable_x64.value, jax.default_device.value
-
-        def call() -> T:
-            with jax.enable_x64(x64), jax.default_device(device):
-                return jax.block_until_ready(function(*args, **options))
-
+        call = with_current_settings(lambda: jax.block_until_ready(function(*args, **options)))
         return super().submit(contextvars.copy_context().run, call)
 
 

@@ -74,7 +74,9 @@ def train(
         return _train_on_host(job, progress, path, began)
 
 
-def _train_on_host(job: Job, progress: bool | None, checkpoint: Path | None, began: float) -> Result:
+def _train_on_host(
+    job: Job, progress: bool | None, checkpoint: Path | None, began: float
+) -> Result:
     def summarize(run: Run) -> Result:
         return replace(_eager_result(job, run), seconds=time.perf_counter() - began)
 
