@@ -14,6 +14,7 @@ from jax.custom_batching import sequential_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
+from mcjax.core import memory
 from mcjax.core.pytree import is_key
 from mcjax.core.settings import with_current_settings
 
@@ -21,7 +22,8 @@ T = TypeVar("T")
 
 MAX_PAIRS = 2**26
 MAX_STEP_SLOTS = 2**28
-_BYTES_A_PAIR, _BYTES_A_STEP_SLOT = 160, 32
+# The peak of a training run, with its tables' working copies.
+BYTES_A_PAIR, _BYTES_A_STEP_SLOT = 330, 32
 
 # The least and the most steps in a share of a control run's stage. Stages hold several copies
 # of the tables, so very large ones have none.
@@ -71,17 +73,21 @@ def side_by_side(*tasks: Callable[[], Any]) -> list[Any]:
         return [tasks[0](), *(future.result() for future in others)]
 
 
-def memory_bytes() -> float:
-    if not hasattr(os, "sysconf"):
-        return float("inf")
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+def host_bytes(device_bytes: float) -> float:
+    """What arrays of JAX take of the process's memory. An accelerator has its own."""
+    return device_bytes if on_cpu() else 0
+
+
+def check_room_to_learn(num_pairs: int) -> None:
+    needed = host_bytes(num_pairs * BYTES_A_PAIR)
+    memory.check_room(needed, f"Tables of {num_pairs:,} pairs", "Merge states in observe")
 
 
 def check_table_size(num_states: int, num_actions: int) -> None:
     if (pairs := num_states * num_actions) > MAX_PAIRS:
         raise ValueError(
             f"num_states x num_actions is {pairs:,}, above the limit of {MAX_PAIRS:,}; the tables "
-            f"would need about {pairs * _BYTES_A_PAIR / 1e9:,.0f} GB of memory. Merge states in "
+            f"would need about {pairs * BYTES_A_PAIR / 1e9:,.0f} GB of memory. Merge states in "
             "observe."
         )
 
@@ -93,6 +99,7 @@ def check_buffer_size(step_slots: int, remedy: str) -> None:
             f"{MAX_STEP_SLOTS:,}: about {step_slots * _BYTES_A_STEP_SLOT / 1e9:,.0f} GB of memory. "
             f"{remedy}."
         )
+    memory.check_room(host_bytes(step_slots * _BYTES_A_STEP_SLOT), "These episodes", remedy)
 
 
 def run_by_run(function: Callable[..., T], *args: Any) -> T:

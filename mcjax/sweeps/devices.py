@@ -52,6 +52,12 @@ def for_each_run(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def num_workers() -> int:
+    """How many groups of runs are under way at once."""
+    # With a second thread, the host measures one group while the devices run another.
+    return max(backend.num_threads() // jax.local_device_count(), 2)
+
+
 def owners(num_settings: int, num_seeds: int) -> np.ndarray:
     """`[setting, seed]`: the process that does each run. Added seeds change none."""
     return np.indices((num_settings, num_seeds)).sum(0) % jax.process_count()

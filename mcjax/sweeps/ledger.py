@@ -12,7 +12,7 @@ from jax import Array
 
 from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.prediction import Prediction
-from mcjax.core import backend
+from mcjax.core import backend, memory
 from mcjax.core.pytree import replace
 from mcjax.storage.checkpoint import Checkpoint, by_name
 from mcjax.sweeps import devices
@@ -33,7 +33,7 @@ class Ledger:
         self._axes, self._keys, self._programs, self.points = axes, keys, programs, points
         shapes = [(len(program.names), len(keys)) for program in programs]
         blanks = [program.one_record(points, resumable) for program in programs]
-        _check_memory(blanks, shapes)
+        _check_memory(programs, blanks, len(keys), resumable)
         self._records: list[Records] = list(map(_repeated, blanks, shapes))
         self._places = np.zeros((sum(settings for settings, _ in shapes), 2), np.int64)
         for number, program in enumerate(programs):
@@ -151,14 +151,18 @@ def _repeated(blank: Records, shape: tuple[int, int]) -> Records:
     return jax.tree.map(lambda leaf: np.full((*shape, *leaf.shape), leaf), blank)
 
 
-def _check_memory(blanks: list[Records], shapes: list[tuple[int, int]]) -> None:
-    needed = sum(
-        settings * seeds * leaf.nbytes
-        for blank, (settings, seeds) in zip(blanks, shapes, strict=True)
+def _check_memory(
+    programs: list[Program], blanks: list[Records], num_seeds: int, resumable: bool
+) -> None:
+    records = sum(
+        len(program.names) * num_seeds * leaf.nbytes
+        for program, blank in zip(programs, blanks, strict=True)
         for leaf in jax.tree.leaves(blank)
     )
-    if needed > backend.memory_bytes():
-        raise ValueError(
-            f"The results of these runs need {needed / 1e9:,.0f} GB of memory, and this machine "
-            f"has {backend.memory_bytes() / 1e9:,.0f}: use fewer seeds, or split the grid."
-        )
+    groups = min(devices.num_workers(), num_seeds * sum(len(each.names) for each in programs))
+    pairs = groups * max(each.capacity * each.family.jobs[0].num_pairs for each in programs)
+    # A group holds its latest results beside its runs, and with a checkpoint a copy of those too.
+    working = backend.host_bytes(pairs * backend.BYTES_A_PAIR * (2 if resumable else 1.5))
+    memory.check_room(
+        records + working, "These runs", "Use fewer seeds, or split the grid, or merge states"
+    )

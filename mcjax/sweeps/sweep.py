@@ -141,8 +141,7 @@ def _run(
     ledger: Ledger, progress: bool | None, due: Callable[[], bool], save: Callable[[], None]
 ) -> None:
     """Work on a group in each thread, since XLA keeps a loop on one core. However it ends, save."""
-    # With a second thread, the host measures one group while the devices run another.
-    workers = max(backend.num_threads() // jax.local_device_count(), 2)
+    workers = devices.num_workers()
     waiting, (total, done) = ledger.groups(workers), ledger.progress()
     active: dict[Group, int] = {}  # with the episodes that the bar has counted
     pending: set[Future[Group]] = set()

@@ -120,6 +120,7 @@ def make_job(
     checks.check_key(key)
     check_settings(env)
     backend.check_table_size(env.num_states, env.num_actions)
+    backend.check_room_to_learn(env.num_states * env.num_actions)
     _check_part("algorithm", algorithm, Algorithm, "mcjax.OnPolicyControl()")
     if isinstance(algorithm, MonteCarlo):
         algorithm.check(env)
