@@ -26,6 +26,9 @@ def test_a_gymnasium_id_is_discounted_by_default(capsys):
         (["Blackjack-v1"], "Blackjack"),
         (["grid", "--discount", "1.5"], "discount is 1.5"),
         (["grid", "--episodes", "0"], "num_episodes"),
+        (["grid", "--seed", str(2**32)], "--seed is 4,294,967,296, above the limit"),
+        (["grid", "--seed", str(10**23)], "above the limit"),
+        (["grid", "--seed", "-1"], "--seed must be"),
         (["grid", "--epsilon", "0.1"], "--epsilon needs"),
     ],
 )

@@ -8,6 +8,8 @@ from typing import Any
 import jax
 
 import mcjax as mc
+from mcjax.core import checks
+from mcjax.training.train import MAX_EPISODES
 
 TASKS: dict[str, Callable[..., mc.MDP]] = {
     "blackjack": mc.envs.Blackjack,
@@ -25,6 +27,7 @@ ALGORITHMS: dict[str, Any] = {
     "mc-basic": mc.MCBasic,
 }
 GYMNASIUM_DISCOUNT = 0.99
+MAX_SEED = 2**32 - 1  # jax.random.key drops the higher bits
 
 
 def add_parser(commands: Any) -> None:
@@ -43,16 +46,18 @@ def add_parser(commands: Any) -> None:
     )
     parser.add_argument("--epsilon", type=float, help="for on-policy and off-policy")
     parser.add_argument("--textbook", action="store_true", help="the pseudocode, without aids")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0, help="from 0 to 2^32 - 1")
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
     env, algorithm = _make_task(args.task, args.discount), _make_algorithm(args)
-    best = mc.solve(env).start_value
+    checks.check_count("--seed", args.seed, least=0, most=MAX_SEED)
     episodes = args.episodes
     if episodes is None:
         episodes = 2**25 if isinstance(env, mc.envs.Blackjack) else 2**21
+    checks.check_count("num_episodes", episodes, most=MAX_EPISODES)
+    best = mc.solve(env).start_value
     train = functools.partial(mc.train, jax.random.key(args.seed), env, algorithm)
     compiling = train(num_episodes=1, progress=False).seconds
     result = train(num_episodes=episodes)

@@ -84,7 +84,7 @@ def check_room_to_learn(num_pairs: int) -> None:
 
 
 def check_table_size(num_states: int, num_actions: int) -> None:
-    if (pairs := num_states * num_actions) > MAX_PAIRS:
+    if (pairs := int(num_states) * int(num_actions)) > MAX_PAIRS:
         raise ValueError(
             f"num_states x num_actions is {pairs:,}, above the limit of {MAX_PAIRS:,}; the tables "
             f"would need about {pairs * BYTES_A_PAIR / 1e9:,.0f} GB of memory. Merge states in "

@@ -32,9 +32,18 @@ def as_array(name: str, value: Any) -> Any:
         return jnp.asarray(value)
     except ValueError:
         raise ValueError(f"{name} is ragged: give all its rows the same length.") from None
+    if array.dtype.hasobject and any(map(_exceeds_64_bits, array.flat)):
+        try:
+            array = array.astype(float)
+        except OverflowError:
+            raise ValueError(f"{name} holds a number too large for a float.") from None
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be an array of numbers, got {type(value).__name__}.")
     return array
+
+
+def _exceeds_64_bits(value: Any) -> bool:
+    return isinstance(value, int) and abs(value) >= 2**63
 
 
 def first_place(wrong: Any) -> tuple[int, ...]:
@@ -72,13 +81,24 @@ def check_count(name: str, value: Any, *, least: int = 1, most: float = np.inf) 
     """Require a whole number that is known before tracing; 1e6 counts as one."""
     if is_traced(value):
         raise TypeError(f"{name} is traced, but must be a Python int: make it a static argument.")
-    number = value.item() if getattr(value, "shape", None) == () else value
+    number: Any = value.item() if getattr(value, "shape", None) == () else value
     is_number = isinstance(number, numbers.Real) and not isinstance(number, bool)
-    if not (is_number and float(number).is_integer() and float(number) >= least):
+    if not (is_number and least <= number < np.inf and number % 1 == 0):
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
     if int(number) > most:
         raise ValueError(f"{name} is {int(number):,}, above the limit of {most:,}: give less.")
     return int(number)
+
+
+def check_integers(name: str, tree: Any) -> None:
+    """Require the integers in `tree` to fit JAX's, which would overflow or wrap them around."""
+    widest = np.iinfo(jax.dtypes.canonicalize_dtype(int))
+    remedy = f"JAX's integers have {widest.bits} bits, so give a smaller number, or a float"
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        is_numpy = isinstance(leaf, np.ndarray | np.generic)
+        if isinstance(leaf, int) or (is_numpy and leaf.dtype == np.int64):
+            wrong = (leaf < widest.min) | (leaf > widest.max)
+            check_entries(name + jax.tree_util.keystr(path), leaf, wrong, remedy)
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:

@@ -1,5 +1,6 @@
 """`solve` and `exact_values`."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ def solve(env: Env, *, epsilon: float = 0.0, horizon: int | None = None) -> Solu
     checks.check_fraction("epsilon", epsilon)
     model, discount, epsilon = model_of(env), float(env.discount), float(epsilon)
     if horizon is not None:
+        checks.check_count("horizon", horizon, most=sys.maxsize)  # the plan's length
         v, later, plan = best_plan(model, discount, epsilon, horizon)
         return _solution(env, model.soft_policy(plan[0], epsilon), v, later, plan)
     search = PolicyIteration.start(model, discount, epsilon)

@@ -17,12 +17,11 @@ class Space(NamedTuple):
     @staticmethod
     def of(steps: Steps, labels: Labels | None) -> "Space":
         labels = labels or Labels()
-        num_states = (
-            len(labels.states or ()) or max(steps.states.max(), steps.last_states.max()) + 1
-        )
-        num_actions = len(labels.actions or ()) or steps.actions.max() + 1
-        check_size(int(num_states), int(num_actions))
-        return Space(labels, int(num_states), int(num_actions))
+        last_state = int(max(steps.states.max(), steps.last_states.max()))
+        num_states = len(labels.states or ()) or last_state + 1
+        num_actions = len(labels.actions or ()) or int(steps.actions.max()) + 1
+        check_size(num_states, num_actions)
+        return Space(labels, num_states, num_actions)
 
 
 def check_size(num_states: int, num_actions: int) -> None:

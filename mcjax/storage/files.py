@@ -69,6 +69,11 @@ def _is_checkpoint(path: Path) -> bool:
         return False
 
 
+def check_savable(state: Any) -> None:
+    """Find out before the work, and not after it, if an algorithm's `state` cannot be saved."""
+    encode(state, "result.state", {})
+
+
 def write_file(path: Path, sections: dict[str, Any]) -> None:
     arrays: dict[str, Any] = {}
     contents = {name: encode(value, name, arrays) for name, value in sections.items()}

@@ -59,15 +59,27 @@ def position(axes: Axes, name: str, value: Any) -> int:
 
 
 def label_of(value: Any) -> Label:
-    if value is None or type(value) in (str, float, int, bool):
+    if _is_label(value):
         return value
     if isinstance(value, np.generic | np.ndarray | jax.Array):
         if value.ndim:
             return f"{value.dtype}{list(value.shape)}"
-        number = np.asarray(value)[()]
-        # In float32, 0.1 should not turn into 0.10000000149.
-        return float(str(number)) if number.dtype.kind == "f" else number.item()
+        return _scalar_label(np.asarray(value))
     return getattr(value, "__name__", None) or steady_repr(value)
+
+
+def _is_label(value: Any) -> bool:
+    return value is None or type(value) in (str, float, int, bool)
+
+
+def _scalar_label(scalar: np.ndarray) -> Label:
+    if scalar.dtype.hasobject:
+        return label_of(scalar.item())
+    if scalar.dtype.kind == "f":
+        return float(str(scalar[()]))  # in float32, 0.1 should not turn into 0.10000000149
+    # A date or a duration may give an int, which has lost its unit.
+    is_plain = _is_label(scalar.item()) and scalar.dtype.kind not in "mM"
+    return scalar.item() if is_plain else str(scalar[()])
 
 
 def unknown_name(name: Any, known: Iterable[str]) -> str:

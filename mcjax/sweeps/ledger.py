@@ -15,6 +15,7 @@ from mcjax.algorithms.prediction import Prediction
 from mcjax.core import backend, memory
 from mcjax.core.pytree import replace
 from mcjax.storage.checkpoint import Checkpoint, by_name
+from mcjax.storage.files import check_savable
 from mcjax.sweeps import devices
 from mcjax.sweeps.grid import Axes
 from mcjax.sweeps.groups import Group, Program, Records
@@ -33,6 +34,9 @@ class Ledger:
         self._axes, self._keys, self._programs, self.points = axes, keys, programs, points
         shapes = [(len(program.names), len(keys)) for program in programs]
         blanks = [program.one_record(points, resumable) for program in programs]
+        if resumable:
+            for blank in blanks:
+                check_savable(blank.result.state)
         _check_memory(programs, blanks, len(keys), resumable)
         self._records: list[Records] = list(map(_repeated, blanks, shapes))
         self._places = np.zeros((sum(settings for settings, _ in shapes), 2), np.int64)

@@ -6,7 +6,7 @@ import jax
 
 from mcjax.core.pytree import from_host
 from mcjax.storage.checkpoint import Checkpoint, by_name
-from mcjax.storage.files import PathLike, file_at
+from mcjax.storage.files import PathLike, check_savable, file_at
 from mcjax.storage.identity import describe, describe_env
 from mcjax.training.result import Result
 from mcjax.training.rounds import Job, Run
@@ -29,6 +29,7 @@ class Keeper:
         self.run, self._summarize, self._checkpoint = blank, summarize, None
         if path is None:
             return
+        check_savable(blank.state)
         identity = {"the call": "train", **describe_job(job), **describe("key", job.seed)}
         self._checkpoint = Checkpoint(file_at("checkpoint", path), identity)
         if found := self._checkpoint.read():

@@ -44,7 +44,7 @@ def share_size(job: Job, run: Run) -> Array:
     # A join passes over the tables, as a round does, so a share should have many rounds.
     work, floor = batch * length + job.num_pairs, 16 * job.num_pairs
     least, most = (jnp.ceil((steps + floor) / work) for steps in backend.SHARE_STEPS)
-    batches = jnp.minimum(jnp.floor(job.algorithm.lag * done / (SHARES * batch)), most)
+    batches = jnp.minimum(jnp.floor(job.algorithm.lag * done / SHARES / batch), most)
     # A huge batch would overflow the stage's count of episodes.
     return jnp.int32(batches) * batch * ((batches >= least) & (batch <= 2**24))
 

@@ -126,6 +126,8 @@ def make_job(
         algorithm.check(env)
     if stop is not None:
         _check_part("stop", stop, Rule, "mcjax.stop.StablePolicy()")
+    for name, part in (("env", env), ("algorithm", algorithm), ("stop", stop)):
+        checks.check_integers(name, part)
     if isinstance(stop, StablePolicy) and isinstance(algorithm, Prediction | OffPolicyPrediction):
         raise ValueError(
             "stop is StablePolicy, but in prediction the policy never changes: use "
