@@ -3,11 +3,13 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from mcjax.core import checks
-from mcjax.core.rows import Column, as_column, scan_back
+from mcjax.core.columns import as_column, for_any_length
+from mcjax.core.rows import Column, scan_back
 
 
 def returns(rewards: Any, discount: ArrayLike, *, ends: Any = None, num_rows: Any = None) -> Array:
@@ -24,21 +26,26 @@ def returns(rewards: Any, discount: ArrayLike, *, ends: Any = None, num_rows: An
         `[time, ...]`.
     """
     checks.check_fraction("discount", discount)
-    rewards = as_column(rewards, float)
+    rewards = as_column("rewards", rewards, float)
+    return _returns((rewards, as_ends(ends, rewards)), discount, num_rows)
+
+
+def scan_returns(rows: tuple[Column, Column], discount: ArrayLike, num_rows: Any) -> Array:
+    """`returns` of the `rows` (rewards, ends), without its checks."""
 
     def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         reward, end = row
         total = reward + discount * jnp.where(end, 0, later)
         return total, total
 
-    rows = rewards, as_ends(ends, rewards)
-    return scan_back(step, jnp.zeros(rewards.shape[1:]), rows, num_rows)
+    return scan_back(step, jnp.zeros(rows[0].shape[1:]), rows, num_rows)
 
 
-def as_ends(ends: Any, rewards: Column) -> Column:
-    if rewards.shape == ():
-        raise ValueError("rewards is one number; it must be an array [time, ...].")
+_returns = for_any_length(scan_returns)
+
+
+def as_ends(ends: Any, rewards: Column) -> Any:
     if ends is None:
-        return jnp.zeros(rewards.shape, bool)
+        return (jnp if checks.is_traced(rewards) else np).zeros(rewards.shape, bool)
     checks.check_shape("ends", ends, rewards.shape, "the shape of rewards")
-    return as_column(ends, bool)
+    return as_column("ends", ends, bool)

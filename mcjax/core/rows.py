@@ -46,10 +46,6 @@ def worked_out(tree: Any) -> Any:
     )
 
 
-def as_column(values: Any, dtype: Any) -> Column:
-    return values if isinstance(values, Lazy) else jnp.asarray(values, dtype)
-
-
 def block_rows(arrays: Any) -> int:
     return math.gcd(len(jax.tree.leaves(arrays)[0]), BLOCK_ROWS)
 

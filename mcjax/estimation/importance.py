@@ -10,10 +10,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mcjax.core import checks
+from mcjax.core.columns import as_column, for_any_length
 from mcjax.core.draws import lookup
 from mcjax.core.episodes import Episodes
-from mcjax.core.returns import as_ends, returns
-from mcjax.core.rows import Lazy, as_column, scan_back
+from mcjax.core.returns import as_ends, scan_returns
+from mcjax.core.rows import Lazy, scan_back
 
 WEIGHTED_ESTIMATORS = ("weighted", "weighted_discounting_aware")
 ESTIMATORS = ("ordinary", "per_decision", "discounting_aware", *WEIGHTED_ESTIMATORS)
@@ -42,7 +43,14 @@ def importance_ratios(target_probs: Any, behavior_probs: Any, *, ends: Any = Non
     checks.check_entries("target_probs", target, ~(target >= 0), "give a probability")
     remedy = "an action that was taken has a probability above 0"
     checks.check_entries("behavior_probs", behavior, ~(behavior > 0), remedy)
-    return jnp.exp(returns(jnp.log(target / behavior), 1, ends=ends))
+    ratios = as_column("target_probs", target / behavior, float)
+    return _products((ratios, as_ends(ends, ratios)), 1, None)
+
+
+@for_any_length
+def _products(rows: tuple[Array, Array], discount: ArrayLike, num_rows: Any) -> Array:
+    ratios, ends = rows
+    return jnp.exp(scan_returns((jnp.log(ratios), ends), discount, num_rows))
 
 
 def importance_returns(
@@ -76,9 +84,17 @@ def importance_returns(
     """
     checks.check_choice("estimator", estimator, ESTIMATORS)
     checks.check_fraction("discount", discount)
-    rewards, discount = as_column(rewards, float), jnp.asarray(discount, float)
+    rewards = as_column("rewards", rewards, float)
     checks.check_shape("log_ratios", log_ratios, rewards.shape, "the shape of rewards")
-    zero = jnp.zeros(rewards.shape[1:])
+    rows = rewards, as_column("log_ratios", log_ratios, float), as_ends(ends, rewards), tails
+    return _contributions(rows, discount, num_rows, estimator=estimator)
+
+
+@for_any_length
+def _contributions(
+    rows: Any, discount: ArrayLike, num_rows: Any, *, estimator: str
+) -> tuple[Weighted, Weighted]:
+    zero, discount = jnp.zeros(rows[0].shape[1:]), jnp.asarray(discount, float)
     per_decision = estimator == "per_decision"
 
     def step(later: Weighted, row: Any) -> tuple[Weighted, tuple[Weighted, Weighted]]:
@@ -97,7 +113,6 @@ def importance_returns(
         v = Weighted(v_return, log_weight + log_ratio)
         return v, (v, q)
 
-    rows = rewards, as_column(log_ratios, float), as_ends(ends, rewards), tails
     return scan_back(step, Weighted(zero, zero), rows, num_rows)
 
 
