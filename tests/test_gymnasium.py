@@ -6,6 +6,7 @@ import pytest
 from gymnasium.envs.toy_text import FrozenLakeEnv
 
 from mcjax.envs import MDP, Blackjack, from_gymnasium
+from mcjax.exact import solve
 from tests.sampling_error import assert_frequencies
 
 
@@ -143,6 +144,20 @@ def test_a_missing_gymnasium_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium", None)
     with pytest.raises(ImportError, match="install mcjax with its gymnasium extra"):
         from_gymnasium("FrozenLake-v1")
+
+
+def test_hitting_on_a_natural_differs_from_gymnasium_as_the_manual_says():
+    env, cards = Blackjack(), np.array([1] * 9 + [4]) / 13
+    q, dealers = solve(env).q[:, 1], range(1, 11)
+    natural, soft = (
+        cards @ [q[env.state_index(21, dealer, True, natural)] for dealer in dealers]
+        for natural in (True, False)
+    )
+    assert [natural, soft] == pytest.approx([0.953, 0.172], abs=5e-4)
+    game = gym.make("Blackjack-v1", sab=True).unwrapped
+    game.reset(seed=0)
+    game.player = [1, 10]
+    assert not game.step(1)[2]
 
 
 @pytest.mark.parametrize("rules", ["book", "totals"])

@@ -33,7 +33,8 @@ class Blackjack(MDP):
 
     Args:
         rules: with `"book"` a natural (21 in two cards) wins at once, or draws against the
-            dealer's natural, whatever the action. With `"totals"` it is an ordinary soft 21.
+            dealer's natural, whatever the action; Gymnasium's `sab=True` would let it hit. With
+            `"totals"` it is an ordinary soft 21.
         start: begin every game in one state: its number, or the arguments of `state_index` as a
             tuple. Example 5.4 is `(13, 2, True)`. By default the cards are dealt.
         discount: in [0, 1].
