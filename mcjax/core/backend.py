@@ -119,7 +119,7 @@ def map_runs(function: Callable[[Any], T], cases: Any) -> T:
 def fused(function: Callable[..., T], *args: Any) -> T:
     """`function(*args)`, with its loops compiled whole on CPU.
 
-    Newer XLA does this by itself. That of jax 0.10 dispatches each operation of each iteration,
+    Newer XLA does this by itself. Before jax 0.12 it dispatches each operation of each iteration,
     which is several times slower on few lanes, unless the call is marked.
     """
     return _call_traced(function, args, fuse=True) if needs_marks() else function(*args)
@@ -132,12 +132,12 @@ def once(function: Callable[..., T], *args: Any) -> T:
 
 
 def needs_marks() -> bool:
-    return on_cpu() and jax.__version_info__ < (0, 11)
+    return on_cpu() and jax.__version_info__ < (0, 12)
 
 
 def partitioner() -> contextlib.AbstractContextManager[Any]:
-    """The context for code on several devices. jax 0.10's own partitioner fails on Philox."""
-    if jax.__version_info__ >= (0, 11) or jax.local_device_count() == 1:
+    """The context for code on several devices. Before jax 0.12.1, Shardy fails on Philox."""
+    if jax.__version_info__ >= (0, 12, 1) or jax.local_device_count() == 1:
         return contextlib.nullcontext()
     return importlib.import_module("jax._src.config").use_shardy_partitioner(False)
 
