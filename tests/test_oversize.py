@@ -9,7 +9,7 @@ import pytest
 import mcjax as mc
 from mcjax.sweeps.grid import position, read_grid
 from tests.small_tasks import random_task
-from tests.test_bad_input import sized, train
+from tests.test_bad_input import rollout, sized, train
 
 # The least that JAX's integers cannot hold.
 TOO_LARGE = 2**63 if jax.config.jax_enable_x64 else 2**31
@@ -22,6 +22,7 @@ REFUSALS = {
     "episodes holds a number too large": lambda: mc.schedules.Linear(1, 0, 10**400),
     "num_actions is 17,179,869,184": lambda: mc.check_env(sized(num_states=2**33)),
     "num_actions is 2,147,483,648": lambda: train(env=sized(num_states=np.int32(2**30))),
+    "max_steps is .* bits": lambda: rollout(env=sized(max_steps=TOO_LARGE)),
     "horizon is .* above the limit": lambda: mc.solve(random_task(), horizon=10**23),
     "2,147,483,648 states x 1 actions": lambda: mc.evaluate(
         mc.Episodes.from_lists([[(2**31 - 1, 0, 1, 0.5)]]), lambda state: 0

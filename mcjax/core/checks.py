@@ -93,7 +93,7 @@ def check_count(name: str, value: Any, *, least: int = 1, most: float = np.inf) 
 def check_integers(name: str, tree: Any) -> None:
     """Require the integers in `tree` to fit JAX's, which would overflow or wrap them around."""
     widest = np.iinfo(jax.dtypes.canonicalize_dtype(int))
-    remedy = f"JAX's integers have {widest.bits} bits, so give a smaller number, or a float"
+    remedy = f"JAX's integers have {widest.bits} bits, so give a smaller number"
     for path, leaf in jax.tree.leaves_with_path(tree):
         is_numpy = isinstance(leaf, np.ndarray | np.generic)
         if isinstance(leaf, int) or (is_numpy and leaf.dtype == np.int64):

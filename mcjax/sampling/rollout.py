@@ -39,6 +39,8 @@ def rollout(key: Array, env: Env, policy: Any, *, num_episodes: int) -> Episodes
     checks.check_key(key)
     check_settings(env)
     backend.check_table_size(env.num_states, env.num_actions)
+    checks.check_integers("env", env)
+    checks.check_integers("max_steps", env.max_steps)
     num_episodes = checks.check_count("num_episodes", num_episodes)
     behavior = as_behavior("policy", policy, env)
 
