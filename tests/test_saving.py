@@ -19,6 +19,7 @@ import mcjax as mc
 from mcjax.core.pytree import replace
 from mcjax.storage import checkpoint
 from mcjax.storage.identity import describe, describe_env
+from mcjax.storage.lock import locked
 from mcjax.training import drivers
 from tests.small_tasks import KEY, UNIFORM, Corridor, random_task
 from tests.workloads import assert_identical, build, sweep, train
@@ -191,6 +192,18 @@ def test_the_checkpoint_of_other_work_is_refused_by_name(path):
         )
 
 
+@both
+def test_a_checkpoint_in_use_is_refused_under_any_name(work, path, tmp_path):
+    earlier = work(checkpoint=path)
+    (link := tmp_path / "link").symlink_to(path)
+    with locked(path):
+        for name in (path, link):
+            assert_refused(name, "is in use", lambda name=name: work(checkpoint=name))
+        assert_identical(mc.load(path), earlier)
+    assert_identical(work(checkpoint=link), earlier)
+    assert os.listdir(path.parent) == ["work"]
+
+
 def test_save_does_not_replace_a_checkpoint_and_a_final_slash_makes_a_folder(tmp_path):
     result = train(checkpoint=f"{tmp_path}/new/")
     with pytest.raises(ValueError, match="is a checkpoint"):
@@ -227,6 +240,33 @@ def test_a_change_hidden_in_a_function_is_noticed():
 
     for lines in (corridor, schedule, distant_goal):
         assert lines(100) == lines(100) != lines(110)
+
+
+READERS = {
+    "directly": lambda table, index: jnp.asarray(table)[index],
+    "in jit": lambda table, index: jax.jit(lambda i: jnp.asarray(table)[i])(index),
+    "in jit in cond": lambda table, index: jax.lax.cond(
+        index > 0, jax.jit(lambda: jnp.asarray(table)[index]), lambda: jnp.zeros(())
+    ),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_change_in_a_large_array_that_a_step_function_reads_is_noticed(reader, monkeypatch):
+    def lines(last_prize):
+        prizes = np.append(np.zeros(999), last_prize)
+
+        @mc.struct
+        class Paying(Corridor):
+            def step(self, key, state, action):
+                state, _, terminated = super().step(key, state, action)
+                return state, READERS[reader](prizes, state), terminated
+
+        return describe_env(Paying())
+
+    # The walks never reach the last prize, and take a while to compile.
+    monkeypatch.setattr("mcjax.storage.identity._random_walks", lambda env: 0)
+    assert lines(1) == lines(1) != lines(100)
 
 
 @both
