@@ -20,3 +20,11 @@ def icu_sepsis():
     """ICU-Sepsis (Choudhary, Gupta and Thomas, 2024; MIT) and the clinicians' policy."""
     env = mc.envs.ICUSepsis()
     return env, env.clinician_policy
+
+
+def shifted_lake(shift):
+    """FrozenLake, with `shift` added to every value."""
+    env = mc.from_gymnasium("FrozenLake-v1", discount=0.99)
+    rewards = env.rewards + shift * np.where(env.terminated, 1, 0.01)
+    tables = env.probs, env.next_states, rewards, env.terminated, env.start_probs
+    return mc.MDP(*tables, discount=0.99)

@@ -89,7 +89,7 @@ REFUSALS = {
     r"initial_q has shape \(3,\)": lambda: train(mc.OnPolicyControl(initial_q=[1, 2, 3])),
     "initial_q is inf": lambda: train(mc.Prediction(UNIFORM, initial_q=np.inf)),
     r"target\[2\] sums to 2": lambda: rollout(mc.Behavior(UNIFORM, target=with_row([1, 1, 0]))),
-    "warm_up is 2": lambda: rollout(mc.Behavior(UNIFORM, warm_up=2)),
+    "warm_up is 2": lambda: mc.OnPolicyControl(warm_up=2),
     "behavior never takes action 0 in state 2.*target takes": lambda: train(
         mc.OffPolicyPrediction(UNIFORM, with_row([0, 0.5, 0.5]))
     ),

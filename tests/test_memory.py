@@ -3,6 +3,9 @@
 import resource
 import sys
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import mcjax as mc
@@ -52,3 +55,33 @@ def test_work_that_would_not_fit_is_refused(monkeypatch):
     }.items():
         with pytest.raises(ValueError, match=f"{subject}.* GB of memory.* has 0.1 GB left"):
             work()
+
+
+@mc.struct
+class Bulky(mc.Env):
+    num_states, num_actions, max_steps = 1, 2, 1
+
+    def reset(self, key):
+        return jax.random.uniform(key, (10_000,))
+
+    def observe(self, state):
+        return 0
+
+    def step(self, key, state, action):
+        return jnp.roll(state, 1), state[0], jax.random.bernoulli(key)
+
+
+@pytest.mark.parametrize("algorithm", [mc.Prediction([0]), mc.OnPolicyControl()])
+def test_large_states_take_little_memory(algorithm):
+    learn = jax.jit(lambda key: mc.train(key, Bulky(), algorithm, num_episodes=2000))
+    compiled = learn.lower(KEY).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 6e8
+    result = compiled(KEY)
+    assert np.abs(result.v - 1) < 5 * result.v_stderr
+
+
+@pytest.mark.skipif(not backend.on_cpu(), reason="an accelerator has memory of its own")
+def test_a_rollout_whose_cut_states_would_not_fit_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "bytes_left", lambda: 1e9)
+    with pytest.raises(ValueError, match="The states at the cuts need"):
+        mc.rollout(KEY, Bulky(), [0], num_episodes=100_000)

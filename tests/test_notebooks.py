@@ -14,7 +14,7 @@ NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 # Figure 5.4's billion episodes would take as long as all the rest.
 SHORTER = {
-    "1_blackjack": ("500_000_000", "50_000_000"),
+    "1_blackjack": ("3_000_000_000", "50_000_000"),
     "2_importance_sampling": ("longest = 10**8", "longest = 10**7"),
 }
 
@@ -126,6 +126,10 @@ def test_the_committed_files_are_small():
     assert [path.stem for path in NOTEBOOKS] == list(CHECKS)
     assert max(path.stat().st_size for path in NOTEBOOKS) < 300_000
     assert (ROOT / "docs" / "images" / "blackjack.png").stat().st_size < 150_000
+
+
+def test_the_picture_in_the_readme_has_the_optimal_action_in_every_cell():
+    assert "The charts differ in 0 of 200 cells." in NOTEBOOKS[0].read_text()
 
 
 def test_the_notebook_has_the_printed_tables():

@@ -16,7 +16,7 @@ TOO_LARGE = 2**63 if jax.config.jax_enable_x64 else 2**31
 
 REFUSALS = {
     "num_episodes is 10,000,.*above the limit": lambda: train(num_episodes=10**400),
-    "algorithm.episodes_per_pair is .* bits": lambda: train(mc.MCBasic(TOO_LARGE)),
+    "episodes_per_pair is .* above the limit": lambda: train(mc.MCBasic(TOO_LARGE)),
     "stop.rounds is .* bits": lambda: train(stop=mc.stop.QChange(0.1, TOO_LARGE)),
     r"epsilon is 1e\+23": lambda: mc.OnPolicyControl(10**23),
     "episodes holds a number too large": lambda: mc.schedules.Linear(1, 0, 10**400),

@@ -152,7 +152,7 @@ def test_terminal_states_are_worth_zero_and_unvisited_ones_nan():
     )
     result = mc.train(KEY, env, mc.Prediction(always(0)), num_episodes=10)
     assert_allclose(result.v[:3], [2, 0, np.nan])
-    assert_allclose(result.v_stderr[:3], [0, 0, np.nan])
+    assert_allclose(result.v_stderr[:3], [0, 0, np.nan], atol=2e-7)  # one rounding of 2
     assert_allclose(result.q[:2], [[2, np.nan, np.nan], [0, 0, 0]])
     assert_allclose(result.policy.sum(-1), 1)
 

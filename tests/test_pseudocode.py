@@ -149,8 +149,8 @@ def test_every_way_of_finding_first_occurrences_agrees_with_a_search(strategy, m
     monkeypatch.setattr(visit_rules, "_ROWS_A_TURN", 7)
     find = jax.jit(lambda log: strategy(log.flags, log.states, SHAPE[0], log.num_rows))
     for seed in range(2):
-        # Warm-ups leave gaps between a lane's episodes.
-        behavior = mc.Behavior(UNIFORM, warm_up=0.5, follow_tails=False)
+        # Unrecorded steps leave gaps between a lane's episodes.
+        behavior = mc.Behavior(UNIFORM, least_steps=24, follow_tails=False)
         episodes = mc.rollout(KEY, random_task(seed), behavior, num_episodes=1024)
         states, starts, lags = map(np.asarray, (episodes.states, episodes.starts, find(episodes)))
         for lane, row in zip(*np.nonzero(np.asarray(episodes.mask).T), strict=True):

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mcjax as mc
 from mcjax.sampling import rollout as rollout_module
-from mcjax.sampling.behavior import Starts
+from mcjax.sampling.behavior import Starts, WarmStarts
 from tests.sampling_error import assert_frequencies, assert_within_error
 from tests.small_tasks import (
     KEY,
@@ -151,13 +151,18 @@ def test_exploring_starts_reach_taxi_states_that_reset_does_not():
     assert len(set(np.asarray(starts.pairs)[: starts.count] // 6)) == starts.count / 6 == 400
 
 
+def warm_starts():
+    state = mc.train(KEY, random_task(), mc.OnPolicyControl(), num_episodes=1000).state
+    assert state.reached.count == SHAPE[0]
+    return WarmStarts(state.reached, 1.0)
+
+
 @pytest.mark.parametrize(
     "options",
-    [lambda: {"warm_up": 1.0}, lambda: {"starts": Starts.among(np.ones(SHAPE, bool))}],
-    ids=["warm-up", "exploring starts"],
+    [lambda: {"starts": warm_starts()}, lambda: {"starts": Starts.among(np.ones(SHAPE, bool))}],
+    ids=["warm starts", "exploring starts"],
 )
 def test_an_exploring_first_step_does_not_bias_its_return(options):
-    # Most warm-ups end the episode early here. Recording their last step would bias Q.
     env, algorithm = random_task(), mc.Prediction(always(0), visits="initial")
     episodes = mc.rollout(KEY, env, mc.Behavior(always(0), **options()), num_episodes=MANY)
     found = algorithm.estimates(algorithm.update(algorithm.init(env), episodes)[0])

@@ -131,9 +131,9 @@ def test_any_damage_is_refused_or_harmless(path):
 @both
 def test_a_newer_format_is_refused(work, path):
     work(checkpoint=path)
-    rewrite(path, lambda contents, _: contents.update(version=2))
+    rewrite(path, lambda contents, _: contents.update(version=3))
     for call in (lambda: mc.load(path), lambda: work(checkpoint=path)):
-        assert_refused(path, "format version 2.*upgrade mcjax", call)
+        assert_refused(path, "format version 3.*upgrade mcjax", call)
 
 
 @pytest.mark.parametrize("algorithm", [mc.OnPolicyControl(0.1), mc.Prediction(UNIFORM)])

@@ -10,6 +10,7 @@ from jax import Array
 from mcjax.core import backend, checks
 from mcjax.core.counts import Count
 from mcjax.core.episodes import ACTIVE, Episodes, Metrics
+from mcjax.core.guards import unguarded
 from mcjax.core.policies import greedy, under_policy
 from mcjax.core.pytree import replace, struct
 from mcjax.envs.base import Env, check_settings
@@ -39,6 +40,12 @@ class Estimates:
     v_stderr: Array | None = None
     q_effective_size: Array | None = None
     v_effective_size: Array | None = None
+
+    def under(self, policy: Array) -> "Estimates":
+        """With this `policy` `[S, A]`, and all that concerns V read from Q at its actions."""
+        of_q = self.q, self.q_stderr, self.q_effective_size
+        v, stderr, size = (None if x is None else under_policy(policy, x) for x in of_q)
+        return replace(self, policy=policy, v=v, v_stderr=stderr, v_effective_size=size)
 
 
 class Algorithm:
@@ -123,15 +130,18 @@ class MonteCarlo(Algorithm):
         """Reasons of this algorithm's own to doubt its estimates, each with its remedy."""
         return []
 
+    @unguarded
     def init(self, env: Env) -> Any:
         check_settings(env)
         backend.check_table_size(env.num_states, env.num_actions)
+        backend.check_room_to_learn(env.num_states * env.num_actions)
         self.check(env)
         return _blank_state(self, env)
 
     def behavior(self, state: Any) -> Behavior:
         raise NotImplementedError
 
+    @unguarded
     def update(self, state: Any, episodes: Episodes) -> tuple[Any, Metrics]:
         if not isinstance(episodes, Episodes):
             raise TypeError(

@@ -11,24 +11,21 @@ from mcjax.algorithms.greedy import LARGEST_BATCH, ControlState, Greedy
 from mcjax.algorithms.steps import add_one_return, pair_visits
 from mcjax.core import checks
 from mcjax.core.episodes import ACTIVE, Episodes
+from mcjax.core.policies import under_policy
 from mcjax.core.pytree import assign, replace, static, struct
 from mcjax.core.rows import read_entry
 from mcjax.core.schedules import Schedule, as_schedule, value_at
 from mcjax.envs.base import Env
 from mcjax.estimation.averaging import add_returns
 from mcjax.estimation.sequential import Change, walk_back
-from mcjax.estimation.table import Table
+from mcjax.estimation.table import Table, with_bias
 from mcjax.estimation.updates import weighted_update
 from mcjax.estimation.visits import VISIT_RULES
 
 SMALLEST_BATCH = 64
 
-# Below this many effective episodes a standard error is too wide to call two actions tied:
-# sharing with poor actions would make rarely taken routes look worse than they are.
-_ENOUGH_FOR_A_TIE = 100
-
-# Sharing among more actions than this spreads the data too thin to settle anything.
-_MOST_CLOSE_CALLS = 10
+# An entry whose returns have faded this much more than is usual has no standard error.
+_STALE = 0.03
 
 
 @struct
@@ -40,8 +37,6 @@ class Control(Greedy):
         step_size: None for means, or a number or schedule for `Q += step_size * (G - Q)`.
         forgetting: a return from episode n has weight `n ** forgetting`, since old returns came
             from worse policies. 0 gives plain means. It has no effect with a `step_size`.
-        tie_margin: while learning, an action within this many standard errors of the best counts
-            as tied with it, so that close calls get the data to settle them.
         smoothing: the reported Q is an average over about this last share of the run. One lucky
             return can make a poor action the best until the next update, and should not be the
             last word. None reports the last Q.
@@ -52,14 +47,13 @@ class Control(Greedy):
             work on a stage, and see each other's returns when it ends. 0, or a `step_size`, keeps
             the run on one core.
         sequential: update and improve at every step of one episode at a time, as the pseudocode
-            does. `tie_margin`, `batch_growth` and `lag` then have no effect.
+            does. `batch_growth` and `lag` then have no effect.
     """
 
     _: dataclasses.KW_ONLY
     visits: str = "first"
     step_size: Schedule | None = None
     forgetting: float = 5.0
-    tie_margin: float = 2.0
     smoothing: Any = 0.06
     batch_growth: float = 2.0
     lag: float = 0.12
@@ -70,7 +64,6 @@ class Control(Greedy):
         super().__post_init__()
         checks.check_choice("visits", self.visits, VISIT_RULES)
         checks.check_size("forgetting", self.forgetting)
-        checks.check_size("tie_margin", self.tie_margin)
         checks.check_size("batch_growth", self.batch_growth)
         checks.check_fraction("lag", self.lag)
         if self.smoothing is not None:
@@ -82,14 +75,15 @@ class Control(Greedy):
     @classmethod
     def textbook(cls, **options: Any) -> Self:
         """The pseudocode, with every aid turned off. `options` are the constructor's."""
-        plain = {"forgetting": 0, "tie_margin": 0, "smoothing": None, "batch_growth": 0, "lag": 0}
+        plain = {"forgetting": 0, "smoothing": None, "batch_growth": 0, "lag": 0}
         return cls(**{**plain, "sequential": True, "ties": "keep", "at_cut": "keep", **options})
 
     def blank_state(self, env: Env) -> ControlState:
         state = super().blank_state(env)
         q = Table.empty(state.legal.shape, self.initial_q, sticky=self.step_size is not None)
         smoothed = None if self.smoothing is None else (q.mean, jnp.zeros_like(q.mean))
-        return replace(state, q=q, smoothed=smoothed)
+        # Constant steps forget fast enough by themselves, and one step at a time has no batch.
+        return replace(state, q=q, smoothed=smoothed, cuts=state.cuts if self.joinable else None)
 
     def batch_size(self, state: ControlState, asked: int | None) -> Array | int:
         if asked or self.sequential:
@@ -104,16 +98,21 @@ class Control(Greedy):
         before, count = state.num_episodes, episodes.metrics.num_episodes
         step_size = None if self.step_size is None else value_at(self.step_size, before)
         learn = self._learn_in_order if self.sequential else self.learn
+        state = replace(state, reached=state.reached and state.reached.adding(episodes.sightings))
+        state, episodes = self.noticing_loops(state, episodes)
         state = learn(self._faded(state, count), episodes, step_size)
-        latest = state.q.mean, count * state.q.has_weight
-        smoothed = state.smoothed and weighted_update(*state.smoothed, *latest)
-        return replace(state, smoothed=smoothed, num_episodes=before + count)
+        state = self.settled(replace(state, num_episodes=before + count))
+        latest = state.values, count * state.q.has_weight
+        return replace(state, smoothed=state.smoothed and weighted_update(*state.smoothed, *latest))
 
     def _faded(self, state: ControlState, count: Array) -> ControlState:
         """The state with the weights that its returns will have after `count` more episodes."""
         log_growth = jnp.log1p(count / jnp.maximum(state.num_episodes.approximate(), 1))
         if self.step_size is None:
-            state = replace(state, q=state.q.faded(-self.forgetting * log_growth))
+            fade = -self.forgetting * log_growth
+            state = replace(
+                state, q=state.q.faded(fade), cuts=state.cuts and state.cuts.faded(fade)
+            )
         if state.smoothed is None:
             return state
         kept = jnp.where(count > 0, jnp.exp(-log_growth / self.smoothing), 1)
@@ -122,31 +121,20 @@ class Control(Greedy):
     def learn(self, state: ControlState, episodes: Episodes, step_size: Any) -> ControlState:
         """Average a batch's returns into Q."""
         visits = pair_visits(episodes, state.policy, self.visits)
-        returns = self._returns(state, episodes)
+        returns = self.returns(state, episodes)
         q = add_returns(state.q, visits, returns, num_rows=episodes.num_rows, step_size=step_size)
-        return replace(state, q=q)
+        return replace(
+            state, q=q, cuts=self.with_cuts_of(state.cuts, state, episodes, visits, None)
+        )
 
     def improve(self, state: ControlState) -> ControlState:
         if self.sequential:
             return state
-        q = _tie_close_calls(state.q.mean, state, self.tie_margin)
-        policy = self.improved(state, q)
-        if policy.shape[1] > _MOST_CLOSE_CALLS:
-            crowded = (policy > 0).sum(-1, keepdims=True) > _MOST_CLOSE_CALLS
-            policy = jnp.where(crowded, self.improved(state, state.q.mean), policy)
-        return replace(state, policy=policy)
-
-    def evaluated_policy(self, state: ControlState) -> Array:
-        """The policy whose values Q estimates."""
-        return state.policy
+        return replace(state, policy=self.improved(state, state.values))
 
     def log_ratio(self, target_prob: Array, behavior_prob: Array) -> Array:
         """How a step changes the weight of the steps before it. On-policy it does not."""
         return jnp.zeros(())
-
-    def _returns(self, state: ControlState, episodes: Episodes) -> Array:
-        at_cut = self.values_at_cut(state, episodes, self.evaluated_policy(state))
-        return episodes.step_returns(state.discount, at_cut)
 
     def _learn_in_order(
         self, state: ControlState, episodes: Episodes, step_size: Any
@@ -162,7 +150,7 @@ class Control(Greedy):
             return [learned, Change((here,), improved), Change((), used and used + 1)], log_weight
 
         counted = pair_visits(episodes, state.policy, self.visits).counted
-        returns = self._returns(state, episodes)
+        returns = self.returns(state, episodes)
         columns = episodes.states, episodes.actions, episodes.behavior_probs, counted, returns
         # Off-policy, a step that does not count still changes the weight.
         needed = counted if state.steps_used is None else episodes.flagged(ACTIVE)
@@ -186,24 +174,42 @@ class Control(Greedy):
             for state in (base, earlier)
         )
         state = replace(later, q=later.q.merge(earlier.q).without(base.q))
+        if later.cuts and earlier.cuts and base.cuts:
+            cuts = later.cuts.merge(earlier.cuts).merge(base.cuts, -1)
+            state = self.settled(replace(state, cuts=cuts))
+        if later.reached and earlier.reached:
+            state = replace(state, reached=earlier.reached.merge(later.reached))
         if later.smoothed and earlier.smoothed and base.smoothed:
             both = weighted_update(*later.smoothed, *earlier.smoothed)
             mean, weight = weighted_update(*both, base.smoothed[0], -base.smoothed[1])
             # With little smoothing, nothing is left of `earlier`, which `later` never saw.
-            mean = jnp.where(earlier.q.has_weight & (earlier.smoothed[1] == 0), state.q.mean, mean)
+            mean = jnp.where(earlier.q.has_weight & (earlier.smoothed[1] == 0), state.values, mean)
             state = replace(state, smoothed=(mean, weight))
         if later.steps_used and earlier.steps_used and base.steps_used:
             used = later.steps_used + earlier.steps_used + -base.steps_used
             state = replace(state, steps_used=used)
         return state
 
-    def reported_q(self, state: ControlState) -> Array:
-        q = state.q.estimate
+    def measured(self, state: ControlState) -> tuple[Array, Array, Array]:
+        latest, stderr, size = super().measured(state)
+        q = latest if state.smoothed is None else state.smoothed[0]
+        if self.step_size is not None:
+            return q, state.q.stderr_of_steps, size
+        # The spread of old returns says nothing of today's policy, so they count for less.
+        usual = (self.forgetting + 1) / (2 * self.forgetting + 1)
+        freshness = jnp.minimum(2 * state.q.typical_weight / usual, 1)
+        stderr = jnp.where(freshness > _STALE, stderr / jnp.sqrt(freshness), jnp.nan)
         if state.smoothed is not None:
-            q = jnp.where(jnp.isnan(q), q, state.smoothed[0])
-        # Where waiting is free, it has the same Q as the best way on, and noise must not choose
-        # it alone. A policy that shares its ties gets out.
-        return jnp.where(state.free_loops, _tie_close_calls(q, state, 2 * self.tie_margin), q)
+            # A mean that is still moving is off by its speed times its delay.
+            delays = jnp.maximum(self.smoothing * (self.forgetting + 1) * freshness, 1e-3)
+            stderr = with_bias(stderr, (latest - q) / delays)
+        return q, stderr, size * freshness
+
+    def recent_gain(self, state: ControlState) -> Array:
+        before = state.values if state.smoothed is None else state.smoothed[0]
+        return under_policy(state.policy, state.values) - under_policy(
+            self.improved(state, jnp.where(state.q.has_weight, before, jnp.nan)), before
+        )
 
     def estimates(self, state: ControlState) -> Estimates:
         estimates = super().estimates(state)
@@ -211,10 +217,3 @@ class Control(Greedy):
             # One return at a time cannot be pooled by episode.
             return replace(estimates, q_stderr=None, v_stderr=None)
         return estimates
-
-
-def _tie_close_calls(q: Array, state: ControlState, margin: float) -> Array:
-    """`q`, with the values that are within `margin` standard errors of the best raised to it."""
-    doubt = jnp.where(state.q.effective_size >= _ENOUGH_FOR_A_TIE, margin * state.q.stderr, 0)
-    best = jnp.where(state.legal & ~jnp.isnan(q), q, -jnp.inf).max(-1, keepdims=True)
-    return jnp.where(q + doubt >= best, best, q)

@@ -16,7 +16,7 @@ class ExploringStarts(Control):
 
     The environment needs `reset_to`; every `MDP` has it. All control algorithms take `initial_q`
     (a number or `[S, A]`), `initial_policy` (`[S, A]` or `[S]`), `visits` and `step_size`, and the
-    aids `forgetting`, `tie_margin`, `smoothing`, `batch_growth`, `lag`, `sequential`, `ties` and
+    aids `forgetting`, `smoothing`, `batch_growth`, `lag`, `sequential`, `ties` and
     `at_cut`, which `textbook()` turns off. The base classes `Control` and `Greedy` describe each.
     """
 
@@ -24,7 +24,7 @@ class ExploringStarts(Control):
         return replace(super().blank_state(env), starts=every_pair(env))
 
     def behavior(self, state: ControlState) -> Behavior:
-        return Behavior(state.policy, starts=state.starts, follow_tails=False)
+        return self.acting(state, state.policy, starts=state.starts)
 
 
 def every_pair(env: Env) -> Starts:

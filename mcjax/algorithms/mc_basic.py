@@ -15,6 +15,7 @@ from mcjax.core.policies import under_policy
 from mcjax.core.pytree import assign, replace, struct
 from mcjax.envs.base import Env
 from mcjax.estimation.averaging import add_returns
+from mcjax.estimation.cuts import Cuts
 from mcjax.estimation.table import Table
 from mcjax.sampling.behavior import Behavior, Starts
 
@@ -26,6 +27,8 @@ class Iteration:
     q: Table  # [S, A]
     done: Array  # episodes so far
     size: Array  # episodes in all
+    cuts: Cuts | None = None
+    last_gain: Array | None = None  # [S], by which the improvement before it raised V
 
 
 @struct
@@ -55,10 +58,8 @@ class MCBasic(Greedy):
         checks.check_fraction("growth", self.growth)
         checks.check_size("tie_margin", self.tie_margin)
         if not checks.is_traced(self.episodes_per_pair):
-            assign(
-                self,
-                episodes_per_pair=checks.check_count("episodes_per_pair", self.episodes_per_pair),
-            )
+            count = checks.check_count("episodes_per_pair", self.episodes_per_pair, most=2**30)
+            assign(self, episodes_per_pair=count)
 
     @classmethod
     def textbook(cls, episodes_per_pair: Any = 1, **options: Any) -> Self:
@@ -68,17 +69,18 @@ class MCBasic(Greedy):
 
     def blank_state(self, env: Env) -> ControlState:
         state = replace(super().blank_state(env), starts=every_pair(env))
-        return replace(state, iteration=self._next_iteration(state))
+        return replace(state, iteration=self._next_iteration(state, jnp.zeros(env.num_states)))
 
-    def _next_iteration(self, state: ControlState) -> Iteration:
+    def _next_iteration(self, state: ControlState, gain: Array) -> Iteration:
         pairs = _starts(state).count
         grown = self.growth * state.num_episodes.approximate() / pairs
         per_pair = jnp.minimum(jnp.maximum(self.episodes_per_pair, grown), 2**30 // pairs)
-        return Iteration(Table.empty(state.legal.shape), jnp.int32(0), jnp.int32(per_pair) * pairs)
+        q, size = Table.empty(state.legal.shape), jnp.int32(per_pair) * pairs
+        return Iteration(q, jnp.int32(0), size, state.cuts and Cuts.none(q.mean.shape), gain)
 
     def behavior(self, state: ControlState) -> Behavior:
         starts = replace(_starts(state), turn=state.iteration.done % _starts(state).count)
-        return Behavior(state.policy, starts=starts, follow_tails=False)
+        return self.acting(state, state.policy, starts=starts)
 
     def batch_size(self, state: ControlState, asked: int | None) -> Array:
         return jnp.minimum(self.episodes_left(state), asked or LARGEST_BATCH)
@@ -89,26 +91,24 @@ class MCBasic(Greedy):
 
     def evaluate(self, state: ControlState, episodes: Episodes) -> ControlState:
         iteration, count = state.iteration, episodes.metrics.num_episodes
-        returns = episodes.step_returns(
-            state.discount, self.values_at_cut(state, episodes, state.policy)
-        )
+        state, episodes = self.noticing_loops(state, episodes)
+        returns = self.returns(state, episodes)
         visits = pair_visits(episodes, state.policy, "initial")
         q = add_returns(iteration.q, visits, returns, num_rows=episodes.num_rows)
-        iteration = replace(iteration, q=q, done=iteration.done + count)
+        cuts = self.with_cuts_of(iteration.cuts, state, episodes, visits, None)
+        iteration = replace(iteration, q=q, cuts=cuts, done=iteration.done + count)
         return replace(state, iteration=iteration, num_episodes=state.num_episodes + count)
 
     def improve(self, state: ControlState) -> ControlState:
-        evaluated = replace(state, q=state.iteration.q)
-        improved = replace(
-            evaluated,
-            policy=self._next_policy(evaluated),
-            iteration=self._next_iteration(state),
-        )
+        evaluated = self.settled(replace(state, q=state.iteration.q, cuts=state.iteration.cuts))
+        policy, gain = self._next_policy(evaluated)
+        improved = replace(evaluated, policy=policy, iteration=self._next_iteration(state, gain))
         whole = self.episodes_left(state) <= 0
         return jax.tree.map(lambda new, old: jnp.where(whole, new, old), improved, state)
 
-    def _next_policy(self, state: ControlState) -> Array:
-        old, q = state.policy, state.q.estimate
+    def _next_policy(self, state: ControlState) -> tuple[Array, Array]:
+        """Also gives what the greedy policy gains on the old one `[S]`."""
+        old, q = state.policy, jnp.where(state.q.has_weight, state.values, jnp.nan)
         new, value = self.improved(state, q), under_policy(old, q)
         # Free waiting has the same Q as the way on, so noise alone must not drop the way on.
         gain = under_policy(new, q) - value
@@ -117,10 +117,10 @@ class MCBasic(Greedy):
         # A state that is worth 0 may be in a loop already, and has nothing to lose.
         wary = state.free_loops & (self.tie_margin > 0) & (jnp.abs(value) > 0)
         share = jnp.where(wary, share, 1)[:, None]
-        return share * new + (1 - share) * old
+        return share * new + (1 - share) * old, jnp.nan_to_num(gain)
 
-    def reported_policy(self, state: ControlState, q: Array) -> Array:
-        return state.policy
+    def recent_gain(self, state: ControlState) -> Array:
+        return state.iteration.last_gain
 
     def worth_judging(self, state: ControlState, grown: Array | bool) -> Array:
         return state.iteration.done == 0

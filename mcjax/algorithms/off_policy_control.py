@@ -10,7 +10,7 @@ from mcjax.algorithms.on_policy_control import Soft
 from mcjax.algorithms.steps import check_behavior_probs, check_coverage, pair_visits
 from mcjax.core import checks
 from mcjax.core.counts import Count
-from mcjax.core.episodes import ACTIVE, LAST, Episodes
+from mcjax.core.episodes import ACTIVE, Episodes
 from mcjax.core.policies import as_policy
 from mcjax.core.pytree import assign, replace, struct
 from mcjax.core.rows import Column, Lazy, count_true
@@ -18,6 +18,7 @@ from mcjax.core.schedules import Schedule
 from mcjax.envs.base import Env
 from mcjax.estimation.averaging import add_returns
 from mcjax.estimation.importance import Weighted, importance_returns, log_ratios
+from mcjax.sampling.behavior import Behavior
 
 
 @struct
@@ -72,6 +73,12 @@ class OffPolicyControl(Soft):
     def soft_policy(self, state: ControlState) -> Array:
         return super().soft_policy(state) if state.behavior is None else state.behavior
 
+    def behavior(self, state: ControlState) -> Behavior:
+        behavior = super().behavior(state)
+        # In a long episode some step explores, and the first action's return would have no weight.
+        starts = behavior.starts and replace(behavior.starts, then_target=state.behavior is None)
+        return replace(behavior, starts=starts, target=state.policy)
+
     def log_ratio(self, target_prob: Array, behavior_prob: Array) -> Array:
         return jnp.log(target_prob / behavior_prob)
 
@@ -80,14 +87,17 @@ class OffPolicyControl(Soft):
     ) -> ControlState:
         # The target stays frozen through the batch. Changing it at each step, as the pseudocode
         # does, stops after a step or two wherever an untried action looks best.
-        at_cut = self.values_at_cut(state, episodes, state.policy)
-        unweighted = Lazy(jnp.zeros_like, episodes.rewards)
+        rests, unweighted = self.rests(state, episodes), Lazy(jnp.zeros_like, episodes.rewards)
+        # The steps after a cut follow the target itself.
+        ratios = log_ratios(episodes, state.policy)
         _, weighted = importance_returns(
             episodes.rewards,
-            log_ratios(episodes, state.policy),
+            Lazy(
+                lambda recorded, log: jnp.where(recorded, log, 0), episodes.flagged(ACTIVE), ratios
+            ),
             state.discount,
-            ends=episodes.flagged(LAST),
-            tails=None if at_cut is None else Weighted(episodes.if_cut(at_cut), unweighted),
+            ends=episodes.stops(),
+            tails=None if rests is None else Weighted(rests, unweighted),
             num_rows=episodes.num_rows,
         )
 
@@ -98,7 +108,10 @@ class OffPolicyControl(Soft):
         visits = visits._replace(counted=usable(visits.counted))
         q = add_returns(state.q, visits, *weighted, num_rows=episodes.num_rows)
         used = count_true(usable(episodes.flagged(ACTIVE)), episodes.num_rows)
-        return replace(state, q=q, steps_used=state.steps_used and state.steps_used + used)
+        cuts = self.with_cuts_of(state.cuts, state, episodes, visits, weighted.log_weights)
+        return replace(
+            state, q=q, cuts=cuts, steps_used=state.steps_used and state.steps_used + used
+        )
 
     def check_episodes(self, episodes: Episodes) -> None:
         check_behavior_probs(episodes)

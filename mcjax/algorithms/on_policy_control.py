@@ -10,14 +10,13 @@ from mcjax.algorithms.control import Control
 from mcjax.algorithms.greedy import ControlState
 from mcjax.core import checks
 from mcjax.core.policies import soften
-from mcjax.core.pytree import assign, struct
+from mcjax.core.pytree import assign, replace, struct
 from mcjax.core.schedules import Power, Schedule, as_schedule, value_at
-from mcjax.sampling.behavior import Behavior, Steering
+from mcjax.envs.base import Env
+from mcjax.sampling.behavior import Behavior, WarmStarts
+from mcjax.sampling.reached import Reached
 
 DEFAULT_EPSILON = Power(scale=1000, power=1, floor=0.001)
-
-# A warm-up stops at even odds in a state that has this share of the mean state's recent visits.
-_RARE = 0.003
 
 
 @struct
@@ -26,9 +25,9 @@ class Soft(Control):
 
     Args:
         epsilon: the probability of a uniform action: a number, or a schedule of the episode count.
-        warm_up: the share of episodes that first wander, unrecorded, and begin with a uniform
-            action where they stop: in a rarely visited state, or after up to 100 steps. This
-            reaches what the policy avoids, and biases no return. None turns it off.
+        warm_up: the share of episodes that start warm: with a uniform action, in a uniform choice
+            of the states that the run has reached. This pushes on from the edge of what is known,
+            however far that is from the start. None turns it off.
     """
 
     epsilon: Schedule = dataclasses.field(default_factory=lambda: DEFAULT_EPSILON)
@@ -51,15 +50,15 @@ class Soft(Control):
         """The policy `[S, A]` that episodes follow."""
         return soften(state.policy, value_at(self.epsilon, state.num_episodes), state.legal)
 
-    def behavior(self, state: ControlState) -> Behavior:
-        policy = self.soft_policy(state)
+    def blank_state(self, env: Env) -> ControlState:
+        state = super().blank_state(env)
         if self.warm_up is None:
-            return Behavior(policy, follow_tails=False)
-        # Half-greedy steps get deep into a task, where uniform ones fail early.
-        visits = state.q.total_weight.sum(-1)
-        rare = _RARE * visits.mean() + 1e-9
-        steering = Steering(soften(state.policy, 0.5, state.legal), rare / (rare + visits))
-        return Behavior(policy, warm_up=self.warm_up, steering=steering, follow_tails=False)
+            return state
+        return replace(state, reached=Reached.nothing(env.num_states, env._state_types()))
+
+    def behavior(self, state: ControlState) -> Behavior:
+        starts = None if state.reached is None else WarmStarts(state.reached, self.warm_up)
+        return self.acting(state, self.soft_policy(state), starts=starts)
 
 
 @struct
@@ -71,10 +70,13 @@ class OnPolicyControl(Soft):
 
     Args:
         epsilon: the probability of a uniform action: a number, or a schedule of the episode count.
-        warm_up: the share of episodes that first wander, unrecorded; None for none.
+        warm_up: the share of episodes that start from a state already reached; None for none.
 
     The rest, such as `initial_q` `[S, A]`, are those of `ExploringStarts`.
     """
 
     def evaluated_policy(self, state: ControlState) -> Array:
         return self.soft_policy(state)
+
+    def epsilon_in_q(self, state: ControlState) -> Array:
+        return value_at(self.epsilon, state.num_episodes)

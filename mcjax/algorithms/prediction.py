@@ -118,6 +118,9 @@ class Prediction(MonteCarlo):
         if self.sequential and self.step_size is not None and self.visits == "every":
             # One return at a time cannot be pooled by episode.
             return replace(estimates, q_stderr=None, v_stderr=None)
+        if self.step_size is not None:
+            errors = {"q_stderr": state.q.stderr_of_steps, "v_stderr": state.v.stderr_of_steps}
+            return replace(estimates, **errors)
         return estimates
 
     @property

@@ -55,5 +55,5 @@ def check_coverage(behavior: Any, needed: Any, reason: str) -> Any:
 
 
 def check_behavior_probs(episodes: Episodes) -> None:
-    if np.isnan(episodes.behavior_probs).any():
+    if np.isnan(np.asarray(episodes.behavior_probs)).any():
         raise ValueError("The episodes have no behavior_probs, which importance sampling needs.")

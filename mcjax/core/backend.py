@@ -25,6 +25,8 @@ MAX_STEP_SLOTS = 2**28
 # The peak of a training run, with its tables' working copies.
 BYTES_A_PAIR, _BYTES_A_STEP_SLOT = 330, 32
 
+_STATE_BYTES = 2**26
+
 # The least and the most steps in a share of a control run's stage. Stages hold several copies
 # of the tables, so very large ones have none.
 SHARE_STEPS, MOST_STAGED_PAIRS = (2**17, 2**20), 2**20
@@ -100,6 +102,17 @@ def check_buffer_size(step_slots: int, remedy: str) -> None:
             f"{remedy}."
         )
     memory.check_room(host_bytes(step_slots * _BYTES_A_STEP_SLOT), "These episodes", remedy)
+
+
+def states_that_fit(one_state: Any) -> int:
+    """How many environment states like this one a buffer may hold."""
+    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(one_state))
+    return max(_STATE_BYTES // max(size, 1), 1)
+
+
+def check_room_for_states(buffers: float, remedy: str) -> None:
+    """For so many `buffers` full of states. Following their tails makes three copies."""
+    memory.check_room(host_bytes(3 * buffers * _STATE_BYTES), "The states at the cuts", remedy)
 
 
 def run_by_run(function: Callable[..., T], *args: Any) -> T:

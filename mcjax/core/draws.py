@@ -1,5 +1,6 @@
 """Turning 32 random bits into a choice, and looking tables up without bounds checks."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -33,32 +34,40 @@ def second_coordinate(bits: Array) -> Array:
     """Bits for a second choice, after `bits` made a first by comparison with thresholds.
 
     Multiplying by 2^32 over the golden ratio spreads the pairs (bits, result) evenly over the
-    square, so that every joint probability of the two choices is right to about 1e-8. This saves
-    a random word a step.
+    square, so that every joint probability of the two choices is right to about 1e-8. Adding a
+    random word, which many such draws can share, makes it exact. This saves a random word a step.
     """
     return bits * np.uint32(0x9E3779B9)
 
 
 def fast_key(bits: Array) -> Array:
-    """A key made of one random word. Philox draws several times faster than JAX's default."""
+    """A key made of one random word, for drawing many. Philox is faster than JAX's default."""
     return jax.random.wrap_key_data(bits[None], impl="philox2x32")
 
 
-def _default_key(bits: Array) -> Array:
-    return jax.random.wrap_key_data(jnp.stack([bits, bits]), impl="threefry2x32")
+def key_words(seed: Array, shape: tuple[int, ...], first: Any = 0) -> Array:
+    """The words `[*shape, 2]` of distinct 64-bit keys, counted from the random `seed` `[2]`.
+
+    JAX's generators are ciphers, so keys that differ at all give independent draws.
+    """
+    numbers = jnp.uint32(first) + jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    return jnp.stack([seed[0] + numbers, jnp.broadcast_to(seed[1], shape)], -1)
 
 
-def call_with_key(method: Callable[..., Any], bits: Array, *args: Any) -> Any:
-    """`method(key, *args)`, with a key made of `bits`: a fast one, unless `method` could tell.
+def call_with_key(method: Callable[..., Any], words: Array, *args: Any) -> Any:
+    """`method(key, *args)`, with the key of `words` `[2]`: a fast one, unless `method` could tell.
 
     It can if it keeps the key in the state, or calls a sampler such as `jax.random.poisson`.
     """
 
-    def types(make_key: Callable[[Array], Array]) -> Any:
-        return jax.tree.leaves(jax.eval_shape(lambda: method(make_key(bits), *args)))
+    def call(impl: str) -> Any:
+        return method(jax.random.wrap_key_data(words, impl=impl), *args)
+
+    def types(impl: str) -> Any:
+        return jax.tree.leaves(jax.eval_shape(lambda: call(impl)))
 
     try:
-        indifferent = types(fast_key) == types(_default_key)
+        indifferent = types("philox4x32") == types("threefry2x32")
     except (NotImplementedError, TypeError, ValueError):
         indifferent = False
-    return method(fast_key(bits) if indifferent else _default_key(bits), *args)
+    return call("philox4x32" if indifferent else "threefry2x32")

@@ -13,6 +13,7 @@ from jax import Array
 
 from mcjax.core import backend, checks
 from mcjax.core.faults import Fault
+from mcjax.core.guards import unguarded
 from mcjax.core.labels import Labels, Origin
 from mcjax.core.packing import Lanes, Steps, check_steps
 from mcjax.core.pytree import static, struct
@@ -24,6 +25,9 @@ ACTIVE, FIRST, TERMINATED, CUT = 1, 2, 4, 8
 LAST = TERMINATED | CUT
 # A log does not say where this last step led; `next_states` repeats its own state.
 UNOBSERVED = 16
+# After a cut, control lets an episode run on in rows that are not ACTIVE. Each step that another
+# such row follows GOES_ON, and the last is OPEN if it did not end the task.
+GOES_ON, OPEN = 32, 64
 
 
 @struct
@@ -35,6 +39,13 @@ class Metrics:
     num_cut: Array  # episodes that reached max_steps
     mean_return: Array  # discounted, from the episodes' first steps
     unrecorded_steps: Array  # steps after a cut, as a float
+
+
+class Sightings(NamedTuple):
+    """Some of the environment's own states that a batch came by."""
+
+    numbers: Array  # [sighting], -1 for none
+    leaves: list[Array]  # [sighting, ...], those of the states' pytree
 
 
 class Episode(NamedTuple):
@@ -78,6 +89,7 @@ class Episodes:
         may_revisit: false if the task never comes back to a state.
         discount: one number.
         size: the number of episodes, if it is known before tracing.
+        sightings: states for later episodes to start from, if the behaviour asked for them.
     """
 
     states: Array
@@ -95,6 +107,7 @@ class Episodes:
     fault: Fault = dataclasses.field(repr=False)
     size: int | None = static()
     labels: Labels | None = static(None)
+    sightings: Sightings | None = dataclasses.field(default=None, repr=False)
     # Not a field, or each log would compile again. Episodes that JAX rebuilds have none.
     origin: ClassVar[Origin | None] = None
 
@@ -147,6 +160,16 @@ class Episodes:
     def flagged(self, bits: int) -> Lazy:
         """Booleans `[time, lane]`: the steps that have one of these `bits`."""
         return Lazy(lambda flags: flags & bits != 0, self.flags)
+
+    def stops(self) -> Lazy:
+        """Booleans `[time, lane]`: no later row belongs to this episode, recorded or not."""
+        return Lazy(
+            lambda flags: (flags & GOES_ON == 0) & (flags & (ACTIVE | LAST) != ACTIVE), self.flags
+        )
+
+    def left_open(self) -> Lazy:
+        """Booleans `[time, lane]`: the episode stops here, although the task has not ended."""
+        return Lazy(lambda flags: (flags & (CUT | OPEN) != 0) & (flags & GOES_ON == 0), self.flags)
 
     def pairs(self, num_actions: int) -> Lazy:
         """`[time, lane]`: each step's flat index in a table `[S, A]`."""
@@ -286,6 +309,7 @@ def _check_labels(steps: Steps, labels: Labels) -> None:
             checks.check_entries(name, numbers, numbers >= len(known), remedy)
 
 
+@unguarded
 def pack(steps: Steps, labels: Labels | None = None) -> Episodes:
     """Give each lane a run of whole episodes. The steps must have been checked."""
     lanes, lasts, count = Lanes.holding(steps.lengths), steps.lasts, len(steps.lengths)

@@ -8,8 +8,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mcjax.core import checks
+from mcjax.core.guards import unguarded
 
 
+@unguarded
 def uniform_policy(action_mask: Any) -> Array:
     """Equal probability for each action that `action_mask` `[S, A]` allows.
 
@@ -20,6 +22,7 @@ def uniform_policy(action_mask: Any) -> Array:
     return legal.astype(float) / legal.sum(-1, keepdims=True, dtype=float)
 
 
+@unguarded
 def greedy(q: ArrayLike, *, action_mask: Any = None) -> Array:
     """The greedy policy `[S, A]` in action values `q` `[S, A]`. Tied actions share equally.
 
@@ -30,6 +33,7 @@ def greedy(q: ArrayLike, *, action_mask: Any = None) -> Array:
     return uniform_policy(legal & (known == known.max(-1, keepdims=True)))
 
 
+@unguarded
 def epsilon_greedy(q: ArrayLike, epsilon: ArrayLike, *, action_mask: Any = None) -> Array:
     """The epsilon-greedy policy `[S, A]` in `q` `[S, A]` (Sutton and Barto, section 5.4).
 

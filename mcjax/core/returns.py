@@ -9,9 +9,11 @@ from jax.typing import ArrayLike
 
 from mcjax.core import checks
 from mcjax.core.columns import as_column, for_any_length
+from mcjax.core.guards import unguarded
 from mcjax.core.rows import Column, scan_back
 
 
+@unguarded
 def returns(rewards: Any, discount: ArrayLike, *, ends: Any = None, num_rows: Any = None) -> Array:
     """`G[t] = R[t+1] + discount * G[t+1]`, by a reversed scan (Sutton and Barto, eq. 3.9).
 

@@ -7,8 +7,9 @@ import numpy as np
 from jax import Array
 
 from mcjax.core import checks
-from mcjax.core.draws import call_with_key, random_bits
+from mcjax.core.draws import call_with_key, key_words
 from mcjax.core.policies import as_policy
+from mcjax.core.pytree import strongly_typed
 from mcjax.envs.arguments import as_position
 
 _MOST_LISTED_STATES = 40
@@ -108,15 +109,23 @@ class Env:
     def _read_policy(self, policy: Any) -> np.ndarray:
         return as_policy("policy", policy, self.legal_actions, self.live_states)
 
-    def _reset_many(self, key: Array, shape: tuple[int, int]) -> Any:
-        """The first state `[row, lane]` of an episode that begins there. `MDP` has a faster way."""
-        return jax.vmap(jax.vmap(lambda bits: call_with_key(self.reset, bits)))(
-            random_bits(key, shape)
-        )
+    def _state_types(self) -> Any:
+        """The shape and type of each part of a state, as the sampler holds it."""
+        words = jax.ShapeDtypeStruct((2,), np.uint32)
+        return jax.eval_shape(lambda words: strongly_typed(call_with_key(self.reset, words)), words)
 
-    def _step_with_bits(self, bits: Array, state: Any, action: Array) -> tuple[Any, Any, Any]:
-        """`step`, given the 32 random bits that also chose the action. `MDP` has a faster way."""
-        return call_with_key(self.step, bits, state, action)
+    def _reset_many(self, seed: Array, shape: tuple[int, int]) -> Any:
+        """The first state `[row, lane]` of an episode that begins there. `MDP` has a faster way."""
+        reset = jax.vmap(jax.vmap(lambda words: call_with_key(self.reset, words)))
+        return reset(key_words(seed, shape))
+
+    def _step_many(self, seed: Array, row: Array, bits: Array, states: Any, actions: Array) -> Any:
+        """`step` in each lane of a block's `row`. `MDP` has a faster way.
+
+        `seed` `[2]` is the block's, and `bits` `[lane]` chose the actions.
+        """
+        words = key_words(seed, bits.shape, row * len(bits))
+        return jax.vmap(lambda *lane: call_with_key(self.step, *lane))(words, states, actions)
 
 
 def check_settings(env: Env) -> None:

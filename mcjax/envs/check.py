@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcjax.core import backend, checks
+from mcjax.core import backend, checks, guards
 from mcjax.core.draws import call_with_key, random_bits
+from mcjax.core.guards import unguarded
 from mcjax.envs.base import Env, check_settings
+from mcjax.envs.mdp import follows_tables
 from mcjax.envs.signatures import check_signatures, has_reset_to
 
 __all__ = ["check_env", "check_signatures"]
@@ -23,6 +25,7 @@ _USE_THE_KEY = (
 )
 
 
+@unguarded
 def check_env(env: Env, *, key: Array | None = None) -> None:
     """Raise an error that names the method, the place and the remedy if `env` breaks the contract.
 
@@ -55,6 +58,14 @@ def check_env(env: Env, *, key: Array | None = None) -> None:
             trial.play_from(wanted, steps=_MOST_STEPS * _EPISODES // max(len(live), _EPISODES))
 
 
+def check_under_guards(env: Env, *, may_run: bool = False) -> None:
+    """If the caller has turned on JAX's checks for debugging, try a step function under them."""
+    if not (lifted := guards.lifted()) or follows_tables(env):
+        return
+    needs_values = jax.debug_nans in lifted or jax.debug_infs in lifted
+    (check_env if may_run and needs_values and not checks.is_tracing() else check_signatures)(env)
+
+
 class _Trial:
     """Runs batches of episodes, and checks every value on the host."""
 
@@ -72,8 +83,9 @@ class _Trial:
 
     def call(self, method: str, *arguments: Any) -> Any:
         """One method's results for a batch."""
-        bits = self.rng.integers(2**32, size=_EPISODES, dtype=np.uint32)
-        first, second = (copy(self.on_device, bits, *arguments) for copy in self.copies[method])
+        bits = self.rng.integers(2**32, size=(_EPISODES, 2), dtype=np.uint32)
+        with guards.restored():
+            first, second = (copy(self.on_device, bits, *arguments) for copy in self.copies[method])
         if not all(jax.tree.leaves(jax.tree.map(_same, first, second))):
             raise ValueError(
                 f"{self.name}.{method} gives different results for the same arguments: "
@@ -105,7 +117,9 @@ class _Trial:
     def _advance(
         self, state: Any, index: np.ndarray, running: np.ndarray
     ) -> tuple[Any, np.ndarray, np.ndarray]:
-        legal = self.legal[np.where(running, index, 0)]
+        # A lane whose episode has ended borrows a running one's state, which `step` must accept.
+        lanes = np.where(running, np.arange(_EPISODES), running.argmax())
+        state, legal = _take(state, lanes), self.legal[index[lanes]]
         action = np.argmax(legal + self.rng.random(legal.shape), -1).astype(np.int32)
         state, reward, terminated = self.call("step", state, action)
         reward, going_on = np.asarray(reward, float), running & ~np.asarray(terminated)
@@ -160,6 +174,11 @@ class _Trial:
             return (cast(result[0]), *result[1:]) if method == "step" else cast(result)
 
         return jax.jit(lambda env, *batch: jax.vmap(lambda *one: call(env, *one))(*batch))
+
+
+@jax.jit
+def _take(state: Any, lanes: Array) -> Any:
+    return jax.tree.map(lambda leaf: leaf[lanes], state)
 
 
 def _is_key(array: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from mcjax.core import checks
-from mcjax.core.draws import lookup, random_bits, second_coordinate
+from mcjax.core.draws import fast_key, lookup, random_bits, second_coordinate
 from mcjax.core.pytree import assign, static, struct
 from mcjax.envs import tables
 from mcjax.envs.alias import draw_alias
@@ -181,15 +181,17 @@ class MDP(Env):
             number = checks.as_array(name, value)
             wrong = (number < 0) | (number >= size)
             checks.check_entries(name, number, wrong, f"give a number from 0 to {size - 1}")
-        return self._step_with_bits(random_bits(key), jnp.int32(state), jnp.int32(action))
+        bits = random_bits(key)
+        pair = jnp.int32(state) * self.num_actions + jnp.int32(action)
+        return self._move(second_coordinate(bits), pair)
 
     def _start(self, bits: Array) -> Array:
         choice = draw_alias(self._derived.start_thresholds, 0, self.num_states, bits)
         return lookup(self._derived.start_states, choice)
 
-    def _reset_many(self, key: Array, shape: tuple[int, int]) -> Array:
+    def _reset_many(self, seed: Array, shape: tuple[int, int]) -> Array:
         def draw(every: int) -> Array:
-            starts = self._start(random_bits(key, (-(-shape[0] // every), shape[1])))
+            starts = self._start(random_bits(fast_key(seed[0]), (-(-shape[0] // every), shape[1])))
             return jnp.repeat(starts, every, 0)[: shape[0]]
 
         only_start = self._derived.only_start
@@ -201,13 +203,18 @@ class MDP(Env):
         )
         return lax.switch(jnp.where(only_start >= 0, 2, jnp.int32(shared)), ways)
 
-    def _step_with_bits(
-        self, bits: Array, state: Array, action: Array
-    ) -> tuple[Array, Array, Array]:
-        pair = state * self.num_actions + action
-        choice = draw_alias(
-            self._derived.thresholds, pair, self.num_outcomes, second_coordinate(bits)
-        )
+    def _step_many(self, seed: Array, row: Array, bits: Array, states: Any, actions: Array) -> Any:
+        return self._move(second_coordinate(bits) + seed[0], states * self.num_actions + actions)
+
+    def _outcomes(self) -> tuple[Array, Array, Array, Array]:
+        """`[S, A, 2K]` each: whether it can happen, the next state, the reward, whether it ends."""
+        thresholds, links, rewards = self._derived[:3]
+        possible = jnp.stack([thresholds > 0, jnp.ones(thresholds.shape, bool)], -1)
+        columns = possible, links >> 1, rewards, links & 1 == 1
+        return jax.tree.map(lambda x: x.reshape(self.num_states, self.num_actions, -1), columns)
+
+    def _move(self, bits: Array, pair: Array) -> tuple[Array, Array, Array]:
+        choice = draw_alias(self._derived.thresholds, pair, self.num_outcomes, bits)
         link = lookup(self._derived.links, choice)
         return link >> 1, lookup(self._derived.rewards, choice), (link & 1) == 1
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import ShapeDtypeStruct
 from jax.tree_util import keystr
 
+from mcjax.core import guards
 from mcjax.envs.base import Env
 
 _NUMBERS = (bool, int, float, np.number, np.bool_, np.ndarray, jax.Array)
@@ -131,7 +132,8 @@ def _trace(env: Env, method: str, *arguments: Any) -> Any:
             # Returning it would fail on what is not an array, before it can be named.
             results.append(jax.tree.map(_abstract, result))
 
-        jax.eval_shape(call, leaves, *arguments)
+        with guards.restored():
+            jax.eval_shape(call, leaves, *arguments)
         return results[0]
 
     name = f"{type(env).__name__}.{method}"

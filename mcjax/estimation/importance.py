@@ -13,6 +13,7 @@ from mcjax.core import checks
 from mcjax.core.columns import as_column, for_any_length
 from mcjax.core.draws import lookup
 from mcjax.core.episodes import Episodes
+from mcjax.core.guards import unguarded
 from mcjax.core.returns import as_ends, scan_returns
 from mcjax.core.rows import Lazy, scan_back
 
@@ -31,6 +32,7 @@ class Weighted(NamedTuple):
     log_weights: Any
 
 
+@unguarded
 def importance_ratios(target_probs: Any, behavior_probs: Any, *, ends: Any = None) -> Array:
     """`rho[t]`, the product of target over behaviour probability from t to the episode's end.
 
@@ -53,6 +55,7 @@ def _products(rows: tuple[Array, Array], discount: ArrayLike, num_rows: Any) -> 
     return jnp.exp(scan_returns((jnp.log(ratios), ends), discount, num_rows))
 
 
+@unguarded
 def importance_returns(
     rewards: Any,
     log_ratios: Any,

@@ -128,6 +128,26 @@ class Table:
         known = self.has_weight & (room > 1e-5 * self.weight)
         return jnp.where(known, jnp.sqrt(jnp.maximum(self.spread, 0) / room), jnp.nan)
 
+    @property
+    def stderr_of_steps(self) -> Array:
+        """`stderr` after constant steps, whose mean may not have left its initial value yet."""
+        return with_bias(self.stderr, self.cross / self.weight_square)
+
+    @property
+    def typical_weight(self) -> Array:
+        """`sum(w * w) / W`: the weight of the returns that make up the mean."""
+        return self.weight_square * jnp.exp(self.log_scale)
+
+
+def with_bias(stderr: Array, bias: Array) -> Array:
+    """An error that includes `bias`, where that is more than noise would make it."""
+    return jnp.where(jnp.abs(bias) > 3 * stderr, jnp.hypot(stderr, bias), stderr)
+
+
+def rounding_error(values: Array, num_steps: Any) -> Array:
+    """Each step rounds a return, and alike in every episode, so averaging does not remove it."""
+    return num_steps * jnp.abs(values) * jnp.finfo(jnp.result_type(float)).epsneg
+
 
 def _two_sum(first: Array, second: Array) -> tuple[Array, Array]:
     """A rounded sum, and exactly what the rounding dropped (Knuth)."""

@@ -6,8 +6,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mcjax.core import checks
+from mcjax.core.guards import unguarded
 
 
+@unguarded
 def weighted_update(
     mean: ArrayLike, total_weight: ArrayLike, value: ArrayLike, weight: ArrayLike
 ) -> tuple[Array, Array]:
@@ -24,6 +26,7 @@ def weighted_update(
     return jnp.where(share == 0, mean, moved), total
 
 
+@unguarded
 def sample_average_update(
     mean: ArrayLike, count: ArrayLike, value: ArrayLike
 ) -> tuple[Array, Array]:

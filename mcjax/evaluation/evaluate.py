@@ -6,6 +6,7 @@ import numpy as np
 
 from mcjax.core import backend, checks
 from mcjax.core.episodes import Episodes, host_steps, pack
+from mcjax.core.guards import unguarded
 from mcjax.core.packing import Steps
 from mcjax.evaluation import intervals, verdict
 from mcjax.evaluation.coverage import Coverage
@@ -18,6 +19,7 @@ from mcjax.logs.policies import policy_for
 _UNDEFINED = (np.nan, np.nan)
 
 
+@unguarded
 def evaluate(
     episodes: Episodes,
     policy: Any,

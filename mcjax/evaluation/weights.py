@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from mcjax.core.episodes import Episodes
+from mcjax.core.guards import unguarded
 from mcjax.core.packing import Lanes, Steps
 from mcjax.core.pytree import replace
 from mcjax.core.returns import returns
@@ -27,6 +28,7 @@ class Weights(NamedTuple):
     running_log_weights: np.ndarray  # [steps], log of the ratios' product up to and with each step
 
 
+@unguarded
 def weigh(episodes: Episodes, steps: Steps, target: np.ndarray, discount: float) -> Weights:
     """`episodes` must be `pack(steps)`."""
     lanes = Lanes.holding(steps.lengths)

@@ -42,7 +42,7 @@ def draw_values(env: GridTask, tables: dict[str, np.ndarray], scale: Any, ax: An
 def draw_policies(env: GridTask, tables: dict[str, np.ndarray], ax: Any) -> np.ndarray:
     axes = _panels(env, tables, ax)
     for each, table in zip(axes, map(env.as_table, tables.values()), strict=True):
-        for row, column, action in np.argwhere(table > 0):
+        for row, column, action in np.argwhere(table > 0).tolist():
             probs = table[row, column]
             color = canvas.INK if np.isclose(probs[action], probs.max()) else canvas.GREY
             shape = _symbol(env.describe_action(action), column, row, probs[action], color)

@@ -155,7 +155,7 @@ def _draw_bands(
 ) -> dict[str, Any]:
     samples = {}
     for line, color in zip(lines, colors, strict=True):
-        if line.band is None or np.isnan(line.band).all():
+        if line.band is None or np.isnan(np.array(line.band)).all():
             continue
         low, high = line.band
         if logarithmic:

@@ -93,7 +93,7 @@ def _read_policy(env: Env, given: Any) -> np.ndarray:
 
 def _scale(tables: list[np.ndarray], limits: Any) -> Any:
     if limits is None:
-        finite = np.array(tables)[np.isfinite(tables)]
+        finite = np.array(tables)[np.isfinite(np.array(tables))]
         low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
         limits = (low, high) if low < high else (low - abs(low) - 1, high + abs(high) + 1)
     ends = checks.as_array("limits", limits)

@@ -9,16 +9,19 @@ import numpy as np
 from jax import Array, lax
 
 from mcjax.core import backend, checks
-from mcjax.core.draws import call_with_key, lookup
+from mcjax.core.draws import call_with_key, fast_key, lookup, random_bits
 from mcjax.core.faults import Cause, Fault
 from mcjax.core.policies import uniform_policy
 from mcjax.core.pytree import cast_like, strongly_typed
 from mcjax.envs.base import Env
 from mcjax.envs.mdp import MDP, follows_tables
-from mcjax.sampling.behavior import Behavior
+from mcjax.sampling.behavior import Behavior, WarmStarts
 
-# Bits of `Steps.flags` that only the sampler reads.
-UNIFORM, FAULTY, BAD_START = 32, 64, 128
+# Which policy a lane follows at a step.
+BEHAVE, ACT_UNIFORMLY, FOLLOW_TARGET = 0, 1, 2
+
+# Bits of `Steps.flags` that only the sampler reads. The first two hold that choice.
+UNIFORM, ON_TARGET, FAULTY, BAD_START = 128, 256, 512, 1024
 
 
 class Steps(NamedTuple):
@@ -29,6 +32,21 @@ class Steps(NamedTuple):
     rewards: Array
     next_states: Array
     flags: Array
+
+
+class Noise(NamedTuple):
+    """The randomness of one row of a block."""
+
+    seed: Array  # [2], the block's own, for the environment
+    row: Array  # []
+    bits: Array  # [lane], for the actions
+
+    @staticmethod
+    def of_block(words: Array, shape: tuple[int, int]) -> "Noise":
+        """From three random `words`, with a leading axis for `lax.scan`."""
+        seeds = jnp.broadcast_to(words[1:3], (shape[0], 2))
+        rows = jnp.arange(shape[0], dtype=jnp.int32)
+        return Noise(seeds, rows, random_bits(fast_key(words[0]), shape))
 
 
 class Actor:
@@ -42,51 +60,62 @@ class Actor:
         self.may_revisit = jnp.bool(env._derived.has_cycle if self.on_tables else True)  # type: ignore[attr-defined]
         self._live = jnp.asarray(env.live_states)
         policy, legal = jnp.asarray(behavior.policy, float), jnp.asarray(env.legal_actions)
-        self.fault = _check_numbers(policy, legal, self._live, self.discount)
+        uniform, target = uniform_policy(legal), behavior.target
+        # A bad row of a traced target is NaN.
+        checked = policy if target is None else jnp.where(jnp.isnan(target), jnp.nan, policy)
+        self.fault = _check_numbers(checked, legal, self._live, self.discount)
         # Policies are stacked, so that a lane picks its own by an offset.
-        policies = [policy, uniform_policy(legal)]
-        self._probs = jnp.concatenate(policies).ravel()
-        policies.append(policies[1] if behavior.steering is None else behavior.steering.policy)
-        drawn = policy if behavior.warm_up is None else jnp.concatenate(policies)
-        self._thresholds = _thresholds(drawn).ravel()
+        policies = [policy, uniform] if isinstance(behavior.starts, WarmStarts) else [policy]
+        if target is not None and (behavior.least_steps is not None or behavior.warm_on_target):
+            policies = [policy, uniform, jnp.asarray(target, float)]
+        bounds = _bounds(jnp.concatenate(policies))
+        self._thresholds = bounds[:, :-1].ravel()
+        # Rounding moves a tiny probability by enough to bias an importance weight.
+        drawn = jnp.diff(bounds[: len(policy)]).astype(float) / 2.0**31
+        own = jnp.where(policy < 1e-4, drawn, policy)
+        self._probs = jnp.concatenate([own, uniform, *policies[2:]]).ravel()
 
-    def reset(self, key: Array, shape: tuple[int, int]) -> Any:
-        return strongly_typed(self._dynamics._reset_many(self.env, key, shape))
+    def reset(self, seed: Array, shape: tuple[int, int]) -> Any:
+        return strongly_typed(self._dynamics._reset_many(self.env, seed, shape))
 
-    def reset_to(self, bits: Array, indices: Array) -> Any:
-        return jax.vmap(lambda word, i: call_with_key(self.env.reset_to, word, i))(bits, indices)
+    def blank_states(self, *shape: int) -> Any:
+        types = self.env._state_types()
+        return jax.tree.map(lambda leaf: jnp.zeros((*shape, *leaf.shape), leaf.dtype), types)
+
+    def reset_to(self, words: Array, indices: Array) -> Any:
+        return jax.vmap(lambda *lane: call_with_key(self.env.reset_to, *lane))(words, indices)
 
     def observe(self, env_states: Any) -> Array:
         return jax.vmap(self.env.observe)(env_states).astype(jnp.int32)
 
     def probability(self, steps: Steps) -> Array:
         """The probability that each step's action had."""
-        rows = steps.states + self.env.num_states * (steps.flags & UNIFORM != 0)
+        rows = steps.states + self.env.num_states * ((steps.flags & (UNIFORM | ON_TARGET)) >> 7)
         return lookup(self._probs, rows * self.env.num_actions + steps.actions)
 
     def step(
-        self, bits: Array, env_states: Any, mode: Any = 0, forced: Array | None = None
+        self, noise: Noise, env_states: Any, mode: Any = BEHAVE, forced: Array | None = None
     ) -> tuple[Any, Steps, Array]:
         """Return the next environment states, the step, and where it terminated.
 
-        In `mode` 0 a lane follows the policy. In 1 it acts uniformly, or takes the action `forced`
-        if that is given. In 2 it is warming up.
+        `mode` `[lane]` says which policy to follow. A lane that acts uniformly takes the action
+        `forced`, if that is given.
         """
-        env = self.env
+        env, bits = self.env, noise.bits
         indices = self.observe(env_states)
         states = indices if self.on_tables else jnp.clip(indices, 0, env.num_states - 1)
         if forced is None:
             actions = self._choose(bits, states + env.num_states * mode)
         else:
-            actions = jnp.where(mode, forced, self._choose(bits, states))
-        move = jax.vmap(lambda *lane: self._dynamics._step_with_bits(env, *lane))
+            actions = jnp.where(mode == ACT_UNIFORMLY, forced, self._choose(bits, states))
+        move = functools.partial(self._dynamics._step_many, env)
         if not self.on_tables:
             move = functools.partial(backend.once, move)
-        following, rewards, terminated = move(bits, env_states, actions)
+        following, rewards, terminated = move(*noise, env_states, actions)
         following = cast_like(following, env_states)
         rewards, next_states = rewards.astype(float), self.observe(following)
 
-        faulty, flags = ~jnp.isfinite(rewards), UNIFORM * (mode != 0)
+        faulty, flags = ~jnp.isfinite(rewards), UNIFORM * mode
         if not self.on_tables:
             faulty |= (indices != states) | (next_states < 0) | (next_states >= env.num_states)
             if env.action_mask is not None or env.terminal_states is not None:
@@ -143,11 +172,18 @@ def choose_lanes(chosen: Array, these: Any, others: Any) -> Any:
     return jax.tree.map(choose, cast_like(these, others), others)
 
 
-def _thresholds(policy: Array) -> Array:
-    """Where each action's share of the 31-bit integers begins. Probability 0 gets no share."""
-    shares = jnp.ceil(policy * 2.0**31).astype(jnp.uint32)
-    after = jnp.cumsum(shares, -1, dtype=jnp.uint32)
-    return jnp.where(after - shares == after[:, -1:], np.uint32(2**31), after - shares)
+def _bounds(policy: Array) -> Array:
+    """`[S, A + 1]`: where each action's share of the 31-bit integers begins, and the last ends.
+
+    An action has a share if and only if its probability is above 0.
+    """
+    shares = jnp.maximum(policy * (2.0**31 + 2.0**20) + 0.5, 2 * (policy > 0)).astype(jnp.uint32)
+    ends = jnp.pad(jnp.cumsum(shares, -1, dtype=jnp.uint32), ((0, 0), (1, 0)))
+    # The shares add up to a little too much, and each gives back in proportion to its size.
+    total = ends[:, -1:]
+    excess = (total - np.uint32(2**31)).astype(float) / total.astype(float) * 2.0**32
+    shrunk = ends - lax.mulhi(ends, jnp.broadcast_to(jnp.ceil(excess).astype("uint32"), ends.shape))
+    return jnp.where(ends == total, np.uint32(2**31), shrunk)
 
 
 def _check_numbers(policy: Array, legal: Array, live: Array, discount: Array) -> Fault:

@@ -5,13 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from mcjax.core import checks
 from mcjax.core.policies import as_policy
 from mcjax.core.pytree import replace, static, struct
 from mcjax.envs.base import Env
+from mcjax.sampling.reached import Reached
 
-# A warm-up has floor(101 ** U) steps for a uniform U: all scales up to this one are equally likely.
-LONGEST_WARM_UP = 100
+MOST_LEAST_STEPS = 256
 
 
 @struct
@@ -31,11 +30,12 @@ class Starts:
 
 
 @struct
-class Steering:
-    """How a warm-up moves before its last action, and where it ends early."""
+class WarmStarts:
+    """Starts with a uniform action, in a uniform choice of the states already reached."""
 
-    policy: Array  # [S, A]
-    stop_probs: Array  # [S], the probability that the next action is the last
+    reached: Reached
+    share: Any  # [], of all episodes
+    then_target: bool = static(False)  # whether the later steps follow the behaviour's target
 
 
 @struct
@@ -44,38 +44,37 @@ class Behavior:
 
     Attributes:
         policy: `[S, A]` action probabilities.
-        starts: exploring starts, or None for the environment's own.
-        warm_up: the share of episodes that begin with up to 100 uniform actions, and are recorded
-            from the last of them. If such an episode ends sooner, a plain one replaces it.
-        steering: a better way than uniform for warm-ups.
+        starts: exploring starts or warm starts, or None for the environment's own.
         follow_tails: whether a cut episode goes on, unrecorded, to give the rest of its return.
-        target: `[S, A]`; with it, tails also carry their importance ratio for this policy.
+        least_steps: in place of that, a cut episode goes on until it has had this many steps, at
+            most 256.
+        target: `[S, A]`. Tails carry their importance ratio for this policy, and the steps up to
+            `least_steps` follow it.
     """
 
     policy: Array
-    starts: Starts | None = None
-    warm_up: Any = None
-    steering: Steering | None = None
+    starts: Starts | WarmStarts | None = None
     follow_tails: bool = static(True)
+    least_steps: Any = None
     target: Array | None = None
 
+    @property
+    def warm_on_target(self) -> bool:
+        return isinstance(self.starts, WarmStarts) and self.starts.then_target
+
     def longest_episode(self, max_steps: int) -> int:
-        """The most rows that one episode can take, with a warm-up."""
-        return max_steps + (0 if self.warm_up is None else LONGEST_WARM_UP)
+        """The most rows that one episode can take."""
+        return max_steps if self.least_steps is None else max(max_steps, MOST_LEAST_STEPS)
 
 
 def as_behavior(name: str, given: Any, env: Env) -> Behavior:
     """Check a user's `Behavior` or plain policy, and give a `Behavior` with `[S, A]` policies."""
     behavior = given if isinstance(given, Behavior) else Behavior(given)
     masks, target = (env.legal_actions, env.live_states), behavior.target
-    if behavior.warm_up is not None:
-        checks.check_fraction("warm_up", behavior.warm_up)
-    if (steering := behavior.steering) is not None:
-        checks.check_shape("stop_probs", steering.stop_probs, (env.num_states,), "[states]")
-        steering = replace(steering, policy=as_policy("steering", steering.policy, *masks))
+    if behavior.least_steps is not None and behavior.follow_tails:
+        raise ValueError("least_steps takes the place of tails: also pass follow_tails=False.")
     return replace(
         behavior,
-        steering=steering,
         policy=as_policy(name, behavior.policy, *masks),
         target=None if target is None else as_policy("target", target, *masks),
     )

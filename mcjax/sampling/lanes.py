@@ -12,13 +12,23 @@ from jax import Array, lax
 
 from mcjax.core import backend
 from mcjax.core.counts import Count
-from mcjax.core.draws import below, fast_key, lookup, random_bits
-from mcjax.core.episodes import ACTIVE, CUT, FIRST, TERMINATED, Episodes, Metrics
+from mcjax.core.draws import random_bits
+from mcjax.core.episodes import ACTIVE, CUT, FIRST, GOES_ON, OPEN, TERMINATED, Episodes, Metrics
 from mcjax.core.faults import Fault
-from mcjax.core.rows import read_rows, write_block, write_rows
-from mcjax.sampling.actor import FAULTY, Actor, Steps, choose_lanes
-from mcjax.sampling.behavior import LONGEST_WARM_UP
+from mcjax.core.rows import read_entry, read_rows, write_block, write_entry
+from mcjax.sampling import lookout
+from mcjax.sampling.actor import (
+    ACT_UNIFORMLY,
+    FAULTY,
+    FOLLOW_TARGET,
+    Actor,
+    Noise,
+    Steps,
+    choose_lanes,
+)
+from mcjax.sampling.behavior import MOST_LEAST_STEPS, WarmStarts
 from mcjax.sampling.layout import Layout
+from mcjax.sampling.starting import Start, block_of_starts
 from mcjax.sampling.tails import follow_tails
 
 
@@ -27,8 +37,8 @@ class Lanes(NamedTuple):
 
     env_states: Any
     owed: Array  # episodes still to finish
-    age: Array  # steps recorded of the current episode
-    warm_up: Array | None  # actions still to take; -1 after a warm-up that ended too soon
+    age: Array  # steps of the current episode
+    on_target: Array | None  # whether the current episode follows the target
     cut_states: Any  # [slot, lane], as a lane is cut at most once in max_steps rows
 
 
@@ -38,6 +48,7 @@ class Tally(NamedTuple):
     fade: Array  # the discount of the next reward
     gain: Array  # the sum of the episodes' returns
     steps: Array
+    unrecorded_steps: Array
     cuts: Array
     flags: Array  # all the flags seen
 
@@ -45,8 +56,9 @@ class Tally(NamedTuple):
         recorded, fade = step.flags & ACTIVE != 0, jnp.where(step.flags & FIRST, 1, self.fade)
         return Tally(
             fade * discount,
-            self.gain + jnp.where(recorded, fade * step.rewards, 0),
+            self.gain + fade * step.rewards,
             self.steps + recorded,
+            self.unrecorded_steps + (step.flags & GOES_ON != 0),
             self.cuts + (step.flags & CUT != 0),
             self.flags | step.flags,
         )
@@ -57,6 +69,7 @@ class Filling(NamedTuple):
     lanes: Lanes
     tally: Tally
     steps: Steps
+    finds: lookout.Finds | None
 
 
 def share_out(num_episodes: Any, lanes: int) -> Array:
@@ -77,8 +90,8 @@ def sample(
     The randomness depends on `seed` and the count of episodes `done` before, and on nothing else.
     """
     key = jax.random.wrap_key_data(seed + jnp.stack([done.low, done.high]), impl="philox4x32")
-    seeds = random_bits(key, (layout.rows // layout.block, 4))
-    num_rows, lanes, tally, steps = backend.fused(_fill, seeds, actor, owed, layout)
+    seeds = random_bits(key, (layout.rows // layout.block, 8))
+    num_rows, lanes, tally, steps, finds = backend.fused(_fill, seeds, actor, owed, layout)
 
     # Looking for a fault takes a pass over the whole buffer.
     faulty = jnp.any(tally.flags & FAULTY != 0)
@@ -86,7 +99,7 @@ def sample(
     gain, tails = tally.gain.sum(), None
     if actor.behavior.follow_tails:
         env_states, cut = lanes.cut_states
-        tails, fault = follow_tails(seeds[0, 3], actor, env_states, cut, layout.block, fault)
+        tails, fault = follow_tails(seeds[0, 7], actor, env_states, cut, layout.block, fault)
         gain += actor.discount**actor.env.max_steps * tails.returns.sum()
 
     def at_every_row(slots: Array) -> Array:
@@ -107,10 +120,11 @@ def sample(
             num_steps=tally.steps.sum(dtype=jnp.int32),
             num_cut=tally.cuts.sum(dtype=jnp.int32),
             mean_return=gain / count,
-            unrecorded_steps=tails.steps.sum() if tails else jnp.zeros(()),
+            unrecorded_steps=(tails.steps if tails else tally.unrecorded_steps).sum(dtype=float),
         ),
         fault=fault,
         size=None,
+        sightings=finds and lookout.sightings(finds, actor),
     )
     return episodes, lanes.owed
 
@@ -124,61 +138,57 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
         return (row < layout.rows) & _active(lanes, row < layout.window).any()
 
     def sample_block(loop: Filling) -> Filling:
-        row, lanes, tally, steps = loop
-        words = read_rows(seeds, row // layout.block, 1)[0]
-        step_key, start_key, warm_up_key = (fast_key(words[i]) for i in range(3))
-        warm_ups = _draw_warm_ups(warm_up_key, actor.behavior.warm_up, layout.lanes)
-        if actor.behavior.starts is None:
-            starts = actor.reset(start_key, shape)
-        else:
-            starts = random_bits(start_key, shape)
+        row, lanes, tally, steps, finds = loop
+        number = row // layout.block
+        words = read_rows(seeds, number, 1)[0]
+        starts, begin = block_of_starts(actor, words[3:6], shape)
 
-        def step(carry: tuple[Lanes, Tally], noise: Any) -> tuple[tuple[Lanes, Tally], Steps]:
-            lanes, taken = _step(actor, layout, carry[0], warm_ups, *noise)
-            return (lanes, carry[1].add(actor.discount, taken)), taken
+        def step(carry: Any, given: tuple[Noise, Any]) -> tuple[Any, Steps]:
+            (before, tally, find), (noise, drawn) = carry, given
+            start = begin(drawn, noise, before.owed, before.age == 0)
+            acting = choose_lanes(before.age == 0, start.env_states, before.env_states)
+            lanes = before._replace(env_states=acting)
+            lanes, taken = _step(actor, layout, lanes, row + noise.row, noise, start)
+            if find is not None:
+                both = acting, lanes.env_states
+                find = lookout.watch(find, actor, words[6], noise.row, layout.block, both, taken)
+            return (lanes, tally.add(actor.discount, taken), find), taken
 
-        rows = row + jnp.arange(layout.block, dtype=jnp.int32)
-        noise = rows, random_bits(step_key, shape), starts
-        (lanes, tally), block = lax.scan(step, (lanes, tally), noise)
+        turn = number % lookout.FINDS_A_LANE
+        first = lanes, tally, read_entry(finds, turn)
+        (lanes, tally, find), block = lax.scan(step, first, (Noise.of_block(words, shape), starts))
         # A whole layout has room only for even shares, and starts in turn are numbered by them.
         if not layout.is_whole and getattr(actor.behavior.starts, "turn", None) is None:
             lanes = _share_again(lanes)
-        return Filling(row + layout.block, lanes, tally, write_block(steps, block, row))
+        steps, finds = write_block(steps, block, row), write_entry(finds, find, turn)
+        return Filling(row + layout.block, lanes, tally, steps, finds)
 
     types = Steps(jnp.int32, jnp.int32, float, jnp.int32, jnp.int32)  # type: ignore[arg-type]
     empty = Steps._make(jnp.zeros((layout.rows, layout.lanes), dtype) for dtype in types)
-    tally = Tally(*jnp.zeros((2, layout.lanes)), *jnp.zeros((3, layout.lanes), jnp.int32))
-    first = Filling(jnp.int32(0), _idle(actor, owed, layout), tally, empty)
+    tally = Tally(*jnp.zeros((2, layout.lanes)), *jnp.zeros((4, layout.lanes), jnp.int32))
+    watched = isinstance(actor.behavior.starts, WarmStarts)
+    finds = lookout.no_finds(actor, layout.lanes) if watched else None
+    first = Filling(jnp.int32(0), _idle(actor, owed, layout), tally, empty, finds)
     return lax.while_loop(going, sample_block, first)
 
 
 def _idle(actor: Actor, owed: Array, layout: Layout) -> Lanes:
-    def blank_states(rows: int) -> Any:
-        shapes = jax.eval_shape(lambda: actor.reset(fast_key(jnp.uint32(0)), (rows, layout.lanes)))
-        return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-
-    zero, slots = jnp.zeros_like(owed), -(-layout.rows // actor.env.max_steps)
-    cut_states = blank_states(slots), jnp.zeros((slots, layout.lanes), bool)
-    return Lanes(
-        env_states=jax.tree.map(lambda leaf: leaf[0], blank_states(1)),
-        owed=owed,
-        age=zero,
-        warm_up=None if actor.behavior.warm_up is None else zero,
-        cut_states=cut_states if actor.behavior.follow_tails else None,
-    )
-
-
-def _between_episodes(lanes: Lanes) -> Array:
-    return (lanes.age == 0) & (True if lanes.warm_up is None else lanes.warm_up <= 0)
+    slots = -(-layout.rows // actor.env.max_steps), layout.lanes
+    cut_states = None
+    if actor.behavior.follow_tails:
+        cut_states = actor.blank_states(*slots), jnp.zeros(slots, bool)
+    zeros = jnp.zeros_like(owed)
+    on_target = zeros > 0 if actor.behavior.warm_on_target else None
+    return Lanes(actor.blank_states(layout.lanes), owed, zeros, on_target, cut_states)
 
 
 def _active(lanes: Lanes, may_start: Array) -> Array:
-    return (lanes.owed > 0) & (may_start | ~_between_episodes(lanes))
+    return (lanes.owed > 0) & (may_start | (lanes.age > 0))
 
 
 def _share_again(lanes: Lanes) -> Lanes:
     """Deal out the episodes that have not begun, to idle lanes first, so that all end together."""
-    busy, order = ~_between_episodes(lanes), jnp.arange(len(lanes.owed), dtype=jnp.int32)
+    busy, order = lanes.age > 0, jnp.arange(len(lanes.owed), dtype=jnp.int32)
     place = order + len(order) * busy
     rank = (place[:, None] < place).sum(0, dtype=jnp.int32)
     each, extra = jnp.divmod((lanes.owed - busy).sum(dtype=jnp.int32), len(order))
@@ -186,77 +196,43 @@ def _share_again(lanes: Lanes) -> Lanes:
 
 
 def _step(
-    actor: Actor, layout: Layout, lanes: Lanes, warm_ups: Any, row: Array, bits: Array, start: Any
+    actor: Actor, layout: Layout, lanes: Lanes, row: Array, noise: Noise, start: Start
 ) -> tuple[Lanes, Steps]:
     """One step of all lanes. Idle ones keep restarting, so none steps on from a terminal state."""
-    fresh = _between_episodes(lanes)
+    max_steps, behavior = actor.env.max_steps, actor.behavior
     active = recorded = _active(lanes, row < layout.window)
-    mode: Any = 0
-    forced, warm_up = None, lanes.warm_up
-    if actor.behavior.starts is not None:
-        mode, (start, forced) = fresh, _exploring_start(actor, start, lanes.owed)
-    elif warm_up is not None:
-        warm_up = jnp.where(fresh & (warm_up == 0), warm_ups, warm_up)
-        mode, recorded = jnp.clip(warm_up, 0, 2), active & (warm_up <= 1)
+    mode, length, on_target = start.mode, max_steps, lanes.on_target
+    if on_target is not None:
+        on_target &= lanes.age > 0
+        mode = jnp.where(on_target, FOLLOW_TARGET, mode)
+        on_target |= mode == ACT_UNIFORMLY
+    if behavior.least_steps is not None:
+        recorded &= lanes.age < max_steps
+        least = jnp.minimum(behavior.least_steps, MOST_LEAST_STEPS).astype(jnp.int32)
+        length = jnp.maximum(least, max_steps)  # type: ignore[assignment]
+        if behavior.target is not None:
+            mode = jnp.where(lanes.age < max_steps, mode, FOLLOW_TARGET)
 
-    env_states = choose_lanes(fresh, start, lanes.env_states)
-    env_states, step, terminated = actor.step(bits, env_states, mode, forced)
+    env_states, step, terminated = actor.step(noise, lanes.env_states, mode, start.actions)
 
-    if warm_up is not None:
-        warm_up = active * _count_down(actor, warm_up, bits, step.next_states, terminated)
-    terminated &= recorded
-    cut = recorded & ~terminated & (lanes.age == actor.env.max_steps - 1)
-    first = recorded & (lanes.age == 0)
-    flags = ACTIVE * recorded | FIRST * first | TERMINATED * terminated | CUT * cut
-    flags = (flags | active * step.flags).astype(jnp.int32)
-    rewards = jnp.where(active, step.rewards, 0)
+    onward, age = active & ~terminated, lanes.age + 1
+    cut, going = onward & (age == max_steps), onward & (age < length)
+    flags = ACTIVE | FIRST * (age == 1) | TERMINATED * terminated | CUT * cut
+    flags = recorded * flags | active * step.flags
+    if behavior.least_steps is not None:
+        flags |= GOES_ON * (going & (age >= max_steps)) | OPEN * (onward & ~going)
     lanes = Lanes(
         env_states=env_states,
-        owed=lanes.owed - (terminated | cut),
-        age=jnp.where(terminated | cut, 0, lanes.age + recorded),
-        warm_up=warm_up,
-        cut_states=_remember(lanes.cut_states, row // actor.env.max_steps, cut, env_states),
+        owed=lanes.owed - (active & ~going),
+        age=jnp.where(going, age, 0),
+        on_target=on_target,
+        cut_states=_remember(lanes.cut_states, row // max_steps, cut, env_states),
     )
-    return lanes, step._replace(rewards=rewards, flags=flags)
-
-
-def _exploring_start(actor: Actor, bits: Array, owed: Array) -> tuple[Any, Array]:
-    starts = actor.behavior.starts
-    assert starts is not None
-    if starts.turn is None:
-        choice = below(bits, starts.count)
-    else:
-        # No two episodes of a batch have the same number, whichever lane runs ahead.
-        number = jnp.maximum(owed - 1, 0) * len(owed) + jnp.arange(len(owed), dtype=jnp.int32)
-        choice = (starts.turn + number) % jnp.maximum(starts.count, 1)
-    states, actions = jnp.divmod(
-        lookup(starts.pairs, choice).astype(jnp.uint32), actor.env.num_actions
-    )
-    return actor.reset_to(bits, jnp.int32(states)), jnp.int32(actions)
-
-
-def _draw_warm_ups(key: Array, share: Any, lanes: int) -> Array | None:
-    if share is None:
-        return None
-    draw = jax.random.uniform(key, (lanes,), jnp.float32)
-    length = jnp.minimum((LONGEST_WARM_UP + 1.0) ** (draw / share), LONGEST_WARM_UP)
-    return jnp.where(draw < share, length, 0).astype(jnp.int32)
-
-
-def _count_down(
-    actor: Actor, warm_up: Array, bits: Array, states: Array, terminated: Array
-) -> Array:
-    """What is left of each lane's warm-up, after a step that led to `states`."""
-    left = jnp.maximum(warm_up - 1, 0)
-    if (steering := actor.behavior.steering) is not None:
-        stop_probs = lookup(steering.stop_probs, states, mode="clip")
-        left = jnp.where((bits & 0xFFFF) < 2.0**16 * stop_probs, jnp.minimum(left, 1), left)
-    return jnp.where(terminated & (warm_up > 1), -1, left)
+    return lanes, step._replace(rewards=jnp.where(active, step.rewards, 0), flags=jnp.int32(flags))
 
 
 def _remember(cut_states: Any, slot: Array, cut: Array, env_states: Any) -> Any:
     if cut_states is None:
         return None
-    old = jax.tree.map(lambda leaf: leaf[0], read_rows(cut_states, slot, 1))
-    new = choose_lanes(cut, (env_states, cut), old)
-    return write_rows(cut_states, jax.tree.map(lambda leaf: leaf[None], new), slot)
+    new = choose_lanes(cut, (env_states, cut), read_entry(cut_states, slot))
+    return write_entry(cut_states, new, slot)

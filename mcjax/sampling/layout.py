@@ -1,9 +1,11 @@
 """The shapes of the buffers that episodes are sampled into."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mcjax.core import backend
 from mcjax.core.rows import BLOCK_ROWS
+from mcjax.envs.base import Env
+from mcjax.sampling.behavior import Behavior
 
 
 class Layout(NamedTuple):
@@ -22,31 +24,55 @@ class Layout(NamedTuple):
         return 32 if self.lanes > 1 else 16
 
 
-def whole_layout(num_episodes: int, longest: int) -> Layout:
-    """Room for `num_episodes` episodes at their `longest`."""
-    lanes = _lanes(num_episodes, longest)
-    rows = _round_up(-(-num_episodes // lanes) * longest, lanes)
+class Needs(NamedTuple):
+    """What the episodes of a task and a behaviour ask of a layout."""
+
+    longest: int  # the most rows of an episode
+    states_that_fit: int  # of the environment's own, in one buffer
+    rows_a_cut: int | None  # a lane keeps a state for each cut, if tails are followed
+
+    @staticmethod
+    def of(env: Env, behavior: Behavior, one_state: Any) -> "Needs":
+        rows_a_cut = env.max_steps if behavior.follow_tails else None
+        longest = behavior.longest_episode(env.max_steps)
+        return Needs(longest, backend.states_that_fit(one_state), rows_a_cut)
+
+
+def whole_layout(num_episodes: int, needs: Needs) -> Layout:
+    """Room for `num_episodes` episodes at their longest."""
+    lanes = _lanes(num_episodes, needs)
+    rows = _round_up(-(-num_episodes // lanes) * needs.longest, lanes)
     return Layout(lanes, rows, rows)
 
 
-def chunk_layout(num_pairs: int, longest: int, batch_size: int, *, exact: bool) -> Layout:
+def chunk_layout(num_pairs: int, needs: Needs, batch_size: int, *, exact: bool) -> Layout:
     """Room for a cache-sized share of a batch, yet enough to pay for a pass over the tables.
 
     `batch_size` is that of every batch if `exact`, and otherwise a typical one.
     """
-    sizes, lanes = backend.sizes(), _lanes(batch_size, longest)
+    sizes, lanes, longest = backend.sizes(), _lanes(batch_size, needs), needs.longest
     steps = max(sizes.chunk_rows * lanes, min(2 * num_pairs, 2**22))
+    if needs.rows_a_cut:
+        steps = min(steps, needs.states_that_fit * needs.rows_a_cut)
     rows = _round_up(max(steps // lanes, longest) + longest, lanes)
     backend.check_buffer_size(rows * lanes, "Lower max_steps")
     chunk = Layout(lanes, rows, rows - longest)
-    return min(chunk, whole_layout(batch_size, longest)) if exact else chunk
+    return min(chunk, whole_layout(batch_size, needs)) if exact else chunk
 
 
-def _lanes(num_episodes: int, longest: int) -> int:
+def check_room(layout: Layout, needs: Needs, remedy: str) -> None:
+    backend.check_buffer_size(slots := layout.rows * layout.lanes, remedy)
+    if needs.rows_a_cut:
+        backend.check_room_for_states(slots / needs.rows_a_cut / needs.states_that_fit, remedy)
+
+
+def _lanes(num_episodes: int, needs: Needs) -> int:
     sizes = backend.sizes()
     useful = max(num_episodes // sizes.episodes_a_lane, min(num_episodes, 16))
     # Each lane needs room for the longest episode, so a generous max_steps means fewer lanes.
-    affordable = max(2 * sizes.chunk_rows * sizes.lanes // longest, 1)
+    affordable = 2 * sizes.chunk_rows * sizes.lanes // needs.longest
+    # So does a large state, since a lane draws a start for each row of a block.
+    affordable = max(min(affordable, needs.states_that_fit // BLOCK_ROWS), 1)
     return 2 ** (min(sizes.lanes, useful, affordable).bit_length() - 1)
 
 

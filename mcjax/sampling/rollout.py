@@ -10,18 +10,21 @@ from jax import Array
 from mcjax.core import backend, checks
 from mcjax.core.counts import Count
 from mcjax.core.episodes import Episodes
+from mcjax.core.guards import unguarded
 from mcjax.core.pytree import replace
 from mcjax.envs.base import Env, check_settings
+from mcjax.envs.check import check_under_guards
 from mcjax.envs.signatures import check_signatures
 from mcjax.sampling.actor import Actor
 from mcjax.sampling.behavior import Behavior, as_behavior
 from mcjax.sampling.lanes import run_seed, sample, share_out
-from mcjax.sampling.layout import Layout, whole_layout
+from mcjax.sampling.layout import Layout, Needs, check_room, whole_layout
 
 # An eager call starts with at most this much room, and asks for more only if it runs out.
 _FIRST_STEP_SLOTS = 2**22
 
 
+@unguarded
 def rollout(key: Array, env: Env, policy: Any, *, num_episodes: int) -> Episodes:
     """Sample exactly `num_episodes` whole episodes.
 
@@ -44,15 +47,17 @@ def rollout(key: Array, env: Env, policy: Any, *, num_episodes: int) -> Episodes
     num_episodes = checks.check_count("num_episodes", num_episodes)
     behavior = as_behavior("policy", policy, env)
 
-    whole = whole_layout(num_episodes, behavior.longest_episode(env.max_steps))
+    check_under_guards(env)
+    needs = Needs.of(env, behavior, _one_state.eval_shape(env))
+    whole = whole_layout(num_episodes, needs)
     remedy = "Ask for fewer episodes at a time, lower max_steps, or use train, which needs no room"
     backend.check_buffer_size(num_episodes, remedy)
     traced = checks.is_tracing(key, env, behavior)
     rows = whole.rows if traced else max(_FIRST_STEP_SLOTS // whole.lanes, 1)
     while True:
         rows = min(rows, whole.rows)
-        backend.check_buffer_size(rows * whole.lanes, remedy)
-        episodes = _rollout(key, env, behavior, num_episodes, Layout(whole.lanes, rows, rows))
+        check_room(layout := Layout(whole.lanes, rows, rows), needs, remedy)
+        episodes = _rollout(key, env, behavior, num_episodes, layout)
         if traced:
             break
         episodes.fault.raise_if_any()
@@ -63,16 +68,21 @@ def rollout(key: Array, env: Env, policy: Any, *, num_episodes: int) -> Episodes
     return replace(episodes, size=num_episodes)
 
 
+@jax.jit
+def _one_state(env: Env) -> Any:
+    """Its `eval_shape` is cached, so that an eager call traces the environment only once."""
+    check_signatures(env)
+    return jax.tree.map(jnp.zeros_like, env._state_types())
+
+
 @functools.partial(jax.jit, static_argnames="layout")
 def _rollout(
     key: Array, env: Env, behavior: Behavior, num_episodes: int, layout: Layout
 ) -> Episodes:
-    check_signatures(env)
-
     def run() -> Episodes:
         owed = share_out(num_episodes, layout.lanes)
         episodes, _ = sample(run_seed(key), Count.of(0), Actor(env, behavior), owed, layout)
-        rewards = jnp.where(episodes.mask, episodes.rewards, 0)
-        return replace(episodes, rewards=jnp.where(episodes.fault.occurred, jnp.nan, rewards))
+        rewards = jnp.where(episodes.fault.occurred, jnp.nan, episodes.rewards)
+        return replace(episodes, rewards=rewards)
 
     return backend.run_by_run(run)

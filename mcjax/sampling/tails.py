@@ -9,7 +9,7 @@ from jax import Array, lax
 from mcjax.core import backend
 from mcjax.core.draws import fast_key, lookup, random_bits
 from mcjax.core.faults import TAIL_LIMIT, Cause, Fault
-from mcjax.sampling.actor import Actor, Steps, choose_lanes
+from mcjax.sampling.actor import Actor, Noise, Steps, choose_lanes
 
 # The rest of an episode is dropped once the discount has shrunk it by this factor.
 NEGLIGIBLE = 1e-7
@@ -63,9 +63,9 @@ def _follow(
         shrink, smallest = jnp.ones(()), 1 - jax.random.uniform(key, cut.shape)
     horizon = jnp.where(actor.discount < 1, jnp.log(smallest) / jnp.log(actor.discount), jnp.inf)
 
-    def step(lanes: tuple[Any, Array, Tails], bits: Array) -> tuple[Any, Steps]:
+    def step(lanes: tuple[Any, Array, Tails], noise: Noise) -> tuple[Any, Steps]:
         env_states, active, tails = lanes
-        following, step, terminated = actor.step(bits, env_states)
+        following, step, terminated = actor.step(noise, env_states)
         log_ratio: Any = 0
         if target is not None:
             wanted = lookup(jnp.ravel(target), step.states * actor.env.num_actions + step.actions)
@@ -78,9 +78,9 @@ def _follow(
 
     def follow_block(loop: tuple[Array, Any, Fault]) -> tuple[Array, Any, Fault]:
         done, (env_states, active, tails), _ = loop
-        bits = random_bits(jax.random.fold_in(key, done), (block, len(cut)))
+        noise = Noise.of_block(random_bits(jax.random.fold_in(key, done), (3,)), (block, len(cut)))
         # Summing each block apart keeps a long tail's return accurate.
-        lanes, steps = lax.scan(step, (env_states, active, tails._replace(returns=zero)), bits)
+        lanes, steps = lax.scan(step, (env_states, active, tails._replace(returns=zero)), noise)
         env_states, active, later = lanes
         lanes = env_states, active, later._replace(returns=tails.returns + later.returns)
         return done + block, lanes, actor.first_fault(steps)

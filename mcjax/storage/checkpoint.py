@@ -10,6 +10,7 @@ import numpy as np
 from mcjax.core import atomic
 from mcjax.core.pytree import to_host
 from mcjax.storage import files
+from mcjax.storage.migrations import is_newer
 
 # The time between saves, and the largest share of the time that they may take.
 INTERVAL_SECONDS = 5.0
@@ -76,6 +77,7 @@ class Checkpoint:
     def rebuild(self, model: Any, named: dict[str, np.ndarray], leading: int = 0) -> Any:
         """Undo `by_name`, for a tree like `model` but for the sizes of its `leading` axes."""
         expected = by_name(model)
+        named = {name: blank for name, blank in expected.items() if is_newer(name)} | named
 
         def layout(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
             return {name: (array.shape[leading:], array.dtype) for name, array in arrays.items()}

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from mcjax.core.atomic import replacing
+from mcjax.core.guards import unguarded
+from mcjax.storage.migrations import upgraded
 from mcjax.storage.trees import decode, encode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 PathLike = str | os.PathLike[str]
 
@@ -39,6 +41,7 @@ def save(result: Savable, path: PathLike) -> None:
     write_file(path, {"result": result})
 
 
+@unguarded
 def load(path: PathLike) -> Any:
     """The `Result` or `Sweep` that `save` wrote, or that a checkpoint has reached.
 
@@ -96,6 +99,7 @@ def read_file(path: Path, *names: str) -> dict[str, Any]:
             if contents["format"] != "mcjax":
                 raise ValueError("it has another format")
             if (version := contents["version"]) <= FORMAT_VERSION:
+                contents = upgraded(contents, version)
                 found = {name: decode(contents[name], arrays) for name in names if name in contents}
                 if not isinstance(found["result"], Savable):
                     raise ValueError("it holds no result")

@@ -94,10 +94,9 @@ class Ledger:
             ours = _advancement(records)[:, : sweep.shape[-1]]
             ahead: Any = np.nonzero(_advancement(theirs) > ours)
             # A state of the user's own may have come back as a dict, which sorts its fields.
-            sources = by_name(theirs)
-            for name, target in by_name(records).items():
-                source = sources[name]
-                target[*ahead, *map(slice, source.shape[2:])] = source[ahead]
+            targets = by_name(records)
+            for name, source in by_name(theirs).items():
+                targets[name][*ahead, *map(slice, source.shape[2:])] = source[ahead]
 
     def _ours(self) -> list[np.ndarray]:
         return [owners == jax.process_index() for owners in self._owners]

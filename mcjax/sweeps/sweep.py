@@ -14,6 +14,7 @@ from jax import Array
 
 from mcjax.algorithms.base import Algorithm
 from mcjax.core import backend, checks
+from mcjax.core.guards import unguarded
 from mcjax.core.schedules import check_functions
 from mcjax.envs.base import Env
 from mcjax.sampling.lanes import run_seed
@@ -38,6 +39,7 @@ MAX_SEEDS = 2**20
 _KEYS_A_CALL = 1024
 
 
+@unguarded
 def sweep(
     key: Array,
     build: Callable[..., tuple[Env, Algorithm]],

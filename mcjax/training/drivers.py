@@ -15,10 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mcjax.algorithms.greedy import Greedy
 from mcjax.core import backend
 from mcjax.core.counts import Count
 from mcjax.core.pytree import signature
-from mcjax.training import result, stages
+from mcjax.training import audit, result, stages
 from mcjax.training.advancing import rounds
 from mcjax.training.rounds import Batch, Job, Run
 from mcjax.training.stages import NO_SHARE, SHARES
@@ -119,7 +120,13 @@ def _compile_ahead(job: Job, run: Run, pool: Executor) -> None:
         pool.submit(_absorb, job, run, Batch(run.state, run.totals, run.fault, run.entered))
     elif stages.has_stages(job):
         pool.submit(_join, job, run, run, run, False)
-    pool.submit(conclude, job, run)
+    pool.submit(_conclude_and_audit, job, run)
+
+
+def _conclude_and_audit(job: Job, run: Run) -> None:
+    blank, _ = conclude(job, run)
+    if isinstance(job.algorithm, Greedy):
+        audit.gather(job.env, job.algorithm, blank, 0)
 
 
 _part = backend.tuned_jit(Job.part)

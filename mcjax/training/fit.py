@@ -15,6 +15,7 @@ from mcjax.algorithms.prediction import Prediction
 from mcjax.core import checks
 from mcjax.core.episodes import Episodes, host_steps, pack
 from mcjax.core.extras import import_extra
+from mcjax.core.guards import unguarded
 from mcjax.core.labels import Labels
 from mcjax.core.packing import Steps
 from mcjax.core.policies import uniform_policy
@@ -27,7 +28,7 @@ from mcjax.logs.space import Space, check_size
 from mcjax.logs.writing import label_columns
 from mcjax.training.history import History
 from mcjax.training.passes import completes_cuts, make_passes
-from mcjax.training.result import Result, reported_tables
+from mcjax.training.result import Result, horizon, reported_tables
 
 
 @struct
@@ -63,10 +64,14 @@ class _Sizes(Env):
     max_steps = 1
     _can_idle = False
 
+    def reset(self, key: Array) -> Array:
+        return jnp.int32(0)
+
     def reset_to(self, key: Array, index: Array) -> Array:
         return index
 
 
+@unguarded
 def fit(
     episodes: Episodes,
     algorithm: Algorithm,
@@ -112,12 +117,12 @@ def fit(
     packed = replace(pack(steps), discount=jnp.asarray(task.discount))
     (state, found), unsettled = make_passes(packed, steps, algorithm, task, max_passes)
     doubts += unsettled + (algorithm.diagnose(state) if isinstance(algorithm, MonteCarlo) else [])
-    if np.isinf(found.q).any():
+    if np.isinf(np.asarray(found.q)).any():
         raise ValueError("The estimates overflow: use a weighted estimator, or smaller rewards.")
     count, num_steps, num_cut = len(steps.lengths), len(steps.states), (~steps.terminated).sum()
     means = count, packed.returns(task.discount).mean(), num_steps / count, num_cut / count
     return Fit(
-        **reported_tables(found, task.terminal_states),
+        **reported_tables(found, task.terminal_states, horizon(num_steps / count, discount)),
         policy=jnp.asarray(found.policy),
         visits=np.zeros(found.q.shape, np.int64) if found.visits is None else found.visits.exact(),
         num_episodes=np.int64(count),

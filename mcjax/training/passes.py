@@ -41,6 +41,8 @@ def make_passes(
             after = jnp.asarray(tails)[episodes.next_states]
             episodes = replace(episodes, tail_returns=after, tail_log_weights=jnp.zeros_like(after))
         blank = algorithm.init(task)
+        if isinstance(algorithm, Greedy):  # the passes settle the values after the cuts
+            blank = replace(blank, cuts=None)
         latest = _one_pass(algorithm, blank, episodes, task)
         policy = np.asarray(latest.found.policy)
         before, tails = tails, np.nan_to_num(np.asarray(latest.found.v))

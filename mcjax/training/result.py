@@ -3,15 +3,19 @@
 import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from mcjax.algorithms.base import Estimates
+from mcjax.algorithms.greedy import Greedy
+from mcjax.algorithms.loops import leave_loops
 from mcjax.core import checks
 from mcjax.core.counts import Count
 from mcjax.core.faults import Cause, Fault
 from mcjax.core.pytree import replace, static, struct
+from mcjax.estimation.table import rounding_error
 from mcjax.storage.files import Savable
 from mcjax.training.history import History
 from mcjax.training.rounds import BY_TERMINATING, Job, Run
@@ -74,11 +78,10 @@ class Result(Savable):
             "steps": f"{steps:,} ({steps / episodes:.3g} an episode)",
             "latest mean return": f"{self.history.trimmed().mean_return[-1]:.4g}",
         }
-        known = ~np.isnan(self.q) & (np.asarray(self.q_effective_size) != 0)
-        if known.any():
-            q = np.asarray(self.q)[known]
-            rows["q"] = f"{known.sum():,} pairs estimated, from {q.min():.4g} to {q.max():.4g}"
-        if len(errors := np.asarray(self.q_stderr)[known & ~np.isnan(self.q_stderr)]):
+        q, stderr, size = map(np.asarray, (self.q, self.q_stderr, self.q_effective_size))
+        if len(q := q[known := ~np.isnan(q) & (size != 0)]):
+            rows["q"] = f"{len(q):,} pairs estimated, from {q.min():.4g} to {q.max():.4g}"
+        if len(errors := stderr[known & ~np.isnan(stderr)]):
             rows["standard error"] = f"median {np.median(errors):.2g}, largest {errors.max():.2g}"
         lines = [f"  {name:<20}{text}" for name, text in rows.items()]
         return "\n".join([self.title, *lines, *(f"  ! {line}" for line in self.diagnosis)])
@@ -87,11 +90,17 @@ class Result(Savable):
 def conclude(job: Job, run: Run) -> tuple[Result, Fault]:
     """The result of a finished run, with its counts still as `Count`."""
     found = job.estimates(run.state)
+    if isinstance(job.algorithm, Greedy) and job.algorithm.ties == "split":
+        key = jax.random.wrap_key_data(~job.seed, impl="philox4x32")
+        work = run.totals.steps.approximate()
+        found = found.under(leave_loops(key, job.env, run.state.reached, found, work))
     visits = found.visits or Count.of(jnp.zeros(found.q.shape, jnp.uint32))
     fault = run.fault | _not_finite(found)
     assert found.policy is not None
+    terminal, totals = _terminal_states(job, run, found), run.totals
+    length = (totals.steps.approximate() + totals.unrecorded_steps) / totals.episodes.approximate()
     result = Result(
-        **reported_tables(found, _terminal_states(job, run, found), fault.occurred),
+        **reported_tables(found, terminal, horizon(length, job.env.discount), fault.occurred),
         policy=found.policy,
         visits=visits,
         num_episodes=run.totals.episodes,
@@ -105,12 +114,21 @@ def conclude(job: Job, run: Run) -> tuple[Result, Fault]:
     return result, fault
 
 
-def reported_tables(found: Estimates, terminal: Any, spoiled: Any = False) -> dict[str, Any]:
+def horizon(length: Any, discount: Any) -> Array:
+    """About how many rewards make up a return, in episodes of this mean `length`."""
+    return 1 / jnp.maximum(1 / jnp.maximum(length, 1), 1 - discount)
+
+
+def reported_tables(
+    found: Estimates, terminal: Any, horizon: Any, spoiled: Any = False
+) -> dict[str, Any]:
     """A result's values, errors and sizes: 0 in the `terminal` `[S]` states, NaN if not known."""
 
     def reported(name: str) -> Array:
         values, like = getattr(found, name), getattr(found, name[0])
         values = jnp.full(like.shape, jnp.nan) if values is None else values
+        if name.endswith("stderr"):
+            values = jnp.hypot(values, rounding_error(like, horizon))
         values = jnp.where(terminal.reshape(-1, *[1] * (like.ndim - 1)), 0, values)
         return jnp.where(spoiled, jnp.nan, values)
 

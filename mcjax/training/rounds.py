@@ -19,7 +19,7 @@ from mcjax.envs.signatures import check_signatures
 from mcjax.sampling.actor import Actor
 from mcjax.sampling.behavior import as_behavior
 from mcjax.sampling.lanes import sample, share_out
-from mcjax.sampling.layout import Layout, chunk_layout, whole_layout
+from mcjax.sampling.layout import Layout, Needs, check_room, chunk_layout, whole_layout
 from mcjax.training import history
 from mcjax.training.history import Totals
 from mcjax.training.stop import Rule
@@ -170,16 +170,16 @@ class Job:
         entered = None if follows_tables(self.env) else jnp.zeros(self.env.num_states, jnp.int32)
         return Batch(state, Totals.zero(), Fault.of(), entered)
 
-    def _layout(self, state: Any, longest: int) -> Layout:
+    def _layout(self, state: Any, needs: Needs) -> Layout:
         size: Any = None if self.pooled else self._batch_size(state)
         if not isinstance(self.algorithm, MonteCarlo):
-            layout = whole_layout(size, longest)
-            backend.check_buffer_size(layout.rows * layout.lanes, "Lower batch_size or max_steps")
+            layout = whole_layout(size, needs)
+            check_room(layout, needs, "Lower batch_size or max_steps")
             return layout
         pairs = self.num_pairs
         if isinstance(size, int):
-            return chunk_layout(pairs, longest, size, exact=True)
-        return chunk_layout(pairs, longest, self.algorithm.typical_batch_size, exact=False)
+            return chunk_layout(pairs, needs, size, exact=True)
+        return chunk_layout(pairs, needs, self.algorithm.typical_batch_size, exact=False)
 
     def _collect(self, state: Any, done: Count, size: Array) -> Batch:
         """Sample `size` episodes with one behaviour, and evaluate them a chunk at a time."""
@@ -187,8 +187,8 @@ class Job:
         behavior = algorithm.behavior(state)
         if not isinstance(algorithm, MonteCarlo):
             behavior = as_behavior("behavior", behavior, env)
-        actor, longest = Actor(env, behavior), behavior.longest_episode(env.max_steps)
-        layout = self._layout(state, longest)
+        actor = Actor(env, behavior)
+        layout = self._layout(state, Needs.of(env, behavior, env._state_types()))
 
         def add_chunk(loop: tuple[Array, Batch]) -> tuple[Array, Batch]:
             owed, batch = loop

@@ -11,8 +11,10 @@ from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.prediction import Prediction
 from mcjax.core import backend, checks
 from mcjax.core.counts import Count
+from mcjax.core.guards import unguarded
 from mcjax.core.pytree import replace
 from mcjax.envs.base import Env, check_settings
+from mcjax.envs.check import check_under_guards
 from mcjax.sampling.lanes import run_seed
 from mcjax.storage.checkpoint import Interrupted
 from mcjax.storage.files import PathLike, file_at
@@ -29,6 +31,7 @@ from mcjax.training.stop import Rule, StablePolicy
 MAX_BATCH_SIZE, MAX_EPISODES = 2**30, 2**62
 
 
+@unguarded
 def train(
     key: Array,
     env: Env,
@@ -64,6 +67,7 @@ def train(
     """
     began = time.perf_counter()
     job = make_job(key, env, algorithm, num_episodes, batch_size, stop)
+    check_under_guards(env, may_run=not checks.is_traced(job))
     if checks.is_tracing(job):
         if progress or checkpoint is not None:
             name = "progress" if progress else "checkpoint"

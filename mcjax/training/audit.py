@@ -1,0 +1,180 @@
+"""Whether a learned policy can be relied on, going by its Q and by a short trial of it.
+
+Doubts are weighed against the stake: the policy's value or, if that is less, its lead over random
+play. So the audit needs no unit of reward.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mcjax.algorithms.greedy import ControlState, Greedy
+from mcjax.core.policies import under_policy, uniform_policy
+from mcjax.envs.base import Env
+from mcjax.envs.mdp import follows_tables
+from mcjax.estimation.table import rounding_error
+from mcjax.sampling.trial import LANES, Trial, try_policy
+from mcjax.training.result import Result
+
+# A doubt is reported if it could cost this share of the stake. The estimate of that cost errs on
+# the high side: on the tuning tasks, every loss over 10% reached it, and few under 2% did.
+_SERIOUS = 0.07
+_SERIOUS_BOUND = 0.1  # for a cost that is a worst case
+_NO_LEAD = 1e-3  # of the most that one random action costs
+
+# The trials take this share of the run's steps, within these bounds on the steps of a lane.
+_TRIAL_SHARE, _TRIAL_STEPS = 1 / 64, (128, 2**16)
+_LONG_TRIAL = 2048
+
+_DRAWS = 2**13
+
+
+class Audit:
+    """Each sign gives a line that names a cause and its remedy, or nothing."""
+
+    def __init__(self, env: Env, algorithm: Greedy, result: Result) -> None:
+        self.env, self.algorithm, self.result = env, algorithm, result
+        steps = np.clip(_TRIAL_SHARE * int(result.num_steps) / (2 * LANES), *_TRIAL_STEPS)
+        evidence = gather(env, algorithm, result, int(steps))
+        trials, (self.stderr, self.gain, self.exploring) = jax.device_get(evidence)
+        self.trial, random = map(Trial._make, zip(*trials, strict=True))
+        self.q, self.v, self.policy = jax.device_get((result.q, result.v, result.policy))
+        self.v_stderr = np.asarray(result.v_stderr)
+        self.tried = env.legal_actions & (result.visits > 0)
+        # What one random action costs. Summed along random play, it is the lead over that.
+        gaps = np.where(self.tried, self.v[:, None] - self.q, 0)
+        self.lapse = np.nan_to_num(gaps.sum(-1) / np.maximum(self.tried.sum(-1), 1))
+        self.lead, self.length = abs(random.occupancy @ self.lapse), self.trial.occupancy.sum()
+        self.blur = float(rounding_error(self.trial.claimed, self.length))
+        self.stake = max(min(abs(self.trial.claimed), self.lead), 16 * self.blur)
+
+    def causes(self) -> Iterator[str]:
+        """The first of these explains the later ones."""
+        for sign in (
+            self.rounding,
+            self.never_ends,
+            self.noise,
+            self.rising,
+            self.no_lead,
+            self.mismatch,
+        ):
+            if line := sign():
+                yield line
+                break
+        if line := self.exploration():
+            yield line
+
+    def rounding(self) -> str | None:
+        worth = max(self.lead, self.lapse.max())
+        if self.q.dtype != np.float32 or not 0 < _SERIOUS * worth < self.blur:
+            return None
+        return (
+            f"The values are near {self.trial.claimed:.3g}, where float32 rounds them by about "
+            f"{self.blur:.2g}, and the choice of actions is worth only {worth:.2g}. Subtract a "
+            "constant from the rewards if that keeps the task the same, or turn on jax_enable_x64."
+        )
+
+    def never_ends(self) -> str | None:
+        trial, state = self.trial, int(self.trial.occupancy.argmax())
+        # The values that complete its cut episodes have no known error if those never end either.
+        endless = np.isnan(self.v_stderr[state]) or trial.num_steps >= _LONG_TRIAL
+        if self.env.discount < 1 or trial.stuck <= 0.5 or not endless:
+            return None
+        return (
+            f"In a trial the policy's episodes had not ended after {trial.num_steps // 2:,} steps, "
+            f"and kept returning to {self.env.describe_state(state)}. Use a discount below 1 if "
+            "the task has no end, and otherwise raise num_episodes."
+        )
+
+    def noise(self) -> str | None:
+        """If Q is as far off as its errors allow, how much better could other actions be?"""
+        occupancy, rng = np.cumsum(self.trial.occupancy, dtype=float), np.random.default_rng(0)
+        count = max(_DRAWS // self.env.num_actions, 16)
+        states = occupancy.searchsorted((np.arange(count) + 0.5) / count * occupancy[-1])
+        tried, policy = self.tried[states], self.policy[states]
+        possible = self.q[states] + np.nan_to_num(self.stderr[states]) * rng.normal(
+            size=tried.shape
+        )
+        taken = np.where(tried, policy * possible, 0).sum(-1)
+        regrets = np.where(tried, possible - taken[:, None], 0).max(-1)
+        if self.length * regrets.mean() <= _SERIOUS * self.stake:
+            return None
+        worst = self.env.describe_state(int(np.bincount(states, regrets).argmax()))
+        return (
+            f"The returns are too noisy to rank the actions, above all in {worst}, so another "
+            f"policy may be clearly better. {self._more_data()}"
+        )
+
+    def rising(self) -> str | None:
+        """News of a far reward comes back a state at a time, so it shows first far away."""
+        if (gain := np.nan_to_num(self.gain)).max() <= self.stake:
+            return None
+        return (
+            f"Learning had not settled: the value of {self.env.describe_state(int(gain.argmax()))} "
+            f"was still rising, by at least {gain.max():.2g}. {self._more_data()}"
+        )
+
+    def no_lead(self) -> str | None:
+        if self.lead >= _NO_LEAD * self.lapse.max():
+            return None
+        return (
+            "The policy is no better than random play, although the actions matter in "
+            f"{self.env.describe_state(int(self.lapse.argmax()))}. That may not have reached the "
+            f"values of the start yet. {self._more_data()}"
+        )
+
+    def mismatch(self) -> str | None:
+        trial, remedy = self.trial, self._more_data()
+        # Q is that of earlier policies, so it may well claim a little less. On-policy it should.
+        gap = max(trial.shortfall, 0 if self.exploring else -trial.shortfall / 3)
+        if not gap - 4 * trial.shortfall_stderr > _SERIOUS * self.stake:
+            return None
+        if trial.shortfall > 0 and not follows_tables(self.env):
+            remedy += " If it stays, observe may merge states that need different actions."
+        return (
+            f"In a trial the policy earned {trial.claimed - trial.shortfall:.3g} +- "
+            f"{trial.shortfall_stderr:.2g}, but v claims {trial.claimed:.3g}. {remedy}"
+        )
+
+    def exploration(self) -> str | None:
+        """On-policy, Q is that of a policy which explores, and shuns routes where that is dear."""
+        cost = self.exploring * self.length * self.lapse.max()
+        if cost <= _SERIOUS_BOUND * self.stake:
+            return None
+        return (
+            f"q counts the cost of exploring with epsilon={self.exploring:.2g}, so the policy may "
+            "avoid routes that are best without it. For the optimum, let epsilon shrink further, "
+            "or use OffPolicyControl."
+        )
+
+    def _more_data(self) -> str:
+        if self.algorithm.sequential:
+            return "Raise num_episodes, or use the defaults in place of textbook()."
+        if getattr(self.algorithm, "step_size", None) is not None:
+            return "Raise num_episodes, and lower step_size or leave it out."
+        if self.result.state.iteration is not None:
+            return "Raise num_episodes, or use ExploringStarts, which needs far fewer."
+        return "Raise num_episodes."
+
+
+def gather(env: Env, algorithm: Greedy, result: Result, steps: int) -> Any:
+    return _trials(env, result.policy, result.v, steps), _readings(algorithm, result.state)
+
+
+@jax.jit
+def _trials(env: Env, policy: Array, v: Array, steps: int) -> Trial:
+    """Of `policy`, and of random play."""
+    both = jnp.stack([policy, uniform_policy(env.legal_actions)])
+    return jax.lax.map(lambda each: try_policy(env, each, v, steps), both)
+
+
+@jax.jit
+def _readings(algorithm: Greedy, state: ControlState) -> tuple[Array, Array, Array]:
+    """Q's own errors `[S, A]`, how much V has surely risen of late `[S]`, and the epsilon in Q."""
+    best = algorithm.improved(state, state.values)
+    gain = algorithm.recent_gain(state) - 4 * under_policy(best, state.q.stderr)
+    return algorithm.measured(state)[1], gain, jnp.asarray(algorithm.epsilon_in_q(state), float)
