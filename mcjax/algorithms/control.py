@@ -190,15 +190,23 @@ class Control(Greedy):
             state = replace(state, steps_used=used)
         return state
 
+    def noise(self, state: ControlState) -> Array:
+        if self.step_size is not None:
+            return state.q.stderr_of_steps
+        freshness = self._freshness(state)
+        return jnp.where(freshness > _STALE, state.q.stderr / jnp.sqrt(freshness), jnp.nan)
+
+    def _freshness(self, state: ControlState) -> Array:
+        """The spread of old returns says nothing of today's policy, so they count for less."""
+        usual = (self.forgetting + 1) / (2 * self.forgetting + 1)
+        return jnp.minimum(2 * state.q.typical_weight / usual, 1)
+
     def measured(self, state: ControlState) -> tuple[Array, Array, Array]:
         latest, stderr, size = super().measured(state)
         q = latest if state.smoothed is None else state.smoothed[0]
         if self.step_size is not None:
-            return q, state.q.stderr_of_steps, size
-        # The spread of old returns says nothing of today's policy, so they count for less.
-        usual = (self.forgetting + 1) / (2 * self.forgetting + 1)
-        freshness = jnp.minimum(2 * state.q.typical_weight / usual, 1)
-        stderr = jnp.where(freshness > _STALE, stderr / jnp.sqrt(freshness), jnp.nan)
+            return q, stderr, size
+        freshness = self._freshness(state)
         if state.smoothed is not None:
             # A mean that is still moving is off by its speed times its delay.
             delays = jnp.maximum(self.smoothing * (self.forgetting + 1) * freshness, 1e-3)

@@ -205,9 +205,13 @@ class Greedy(MonteCarlo):
         cuts = state.cuts.settled(state.q, self.evaluated_policy(state), _doublings(state))
         return replace(state, cuts=cuts)
 
+    def noise(self, state: ControlState) -> Array:
+        """`[S, A]`: the part of Q's error that comes from the spread of its returns."""
+        return state.q.stderr
+
     def measured(self, state: ControlState) -> tuple[Array, Array, Array]:
         """Q, its standard error and its effective size, each `[S, A]`, but for the cuts' error."""
-        return state.values, state.q.stderr, state.q.effective_size
+        return state.values, self.noise(state), state.q.effective_size
 
     @unguarded
     def estimates(self, state: ControlState) -> Estimates:

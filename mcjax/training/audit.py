@@ -29,6 +29,7 @@ _NO_LEAD = 1e-3  # of the most that one random action costs
 # The trials take this share of the run's steps, within these bounds on the steps of a lane.
 _TRIAL_SHARE, _TRIAL_STEPS = 1 / 64, (128, 2**16)
 _LONG_TRIAL = 2048
+_SECOND_TRIAL = 16  # times as long as the first
 
 _DRAWS = 2**13
 
@@ -43,6 +44,7 @@ class Audit:
         trials, (self.stderr, self.gain, self.exploring) = jax.device_get(evidence)
         self.trial, random = map(Trial._make, zip(*trials, strict=True))
         self.q, self.v, self.policy = jax.device_get((result.q, result.v, result.policy))
+        self._iterates = result.state.iteration is not None
         self.v_stderr = np.asarray(result.v_stderr)
         self.tried = env.legal_actions & (result.visits > 0)
         # What one random action costs. Summed along random play, it is the lead over that.
@@ -54,14 +56,8 @@ class Audit:
 
     def causes(self) -> Iterator[str]:
         """The first of these explains the later ones."""
-        for sign in (
-            self.rounding,
-            self.never_ends,
-            self.noise,
-            self.rising,
-            self.no_lead,
-            self.mismatch,
-        ):
+        in_order = self.rounding, self.never_ends, self.noise, self.rising, self.no_lead
+        for sign in (*in_order, self.mismatch):
             if line := sign():
                 yield line
                 break
@@ -92,16 +88,20 @@ class Audit:
 
     def noise(self) -> str | None:
         """If Q is as far off as its errors allow, how much better could other actions be?"""
-        occupancy, rng = np.cumsum(self.trial.occupancy, dtype=float), np.random.default_rng(0)
+        # An action that is taken many times an episode costs that many times as much, but its
+        # mistakes are also plainer in a running mean. MC Basic sees only the first of them.
+        visits, rng = self.trial.occupancy, np.random.default_rng(0)
+        damped = visits if self._iterates else np.minimum(visits, np.sqrt(visits))
+        weights = np.cumsum(damped, dtype=float)
         count = max(_DRAWS // self.env.num_actions, 16)
-        states = occupancy.searchsorted((np.arange(count) + 0.5) / count * occupancy[-1])
+        states = weights.searchsorted((np.arange(count) + 0.5) / count * weights[-1])
         tried, policy = self.tried[states], self.policy[states]
         possible = self.q[states] + np.nan_to_num(self.stderr[states]) * rng.normal(
             size=tried.shape
         )
         taken = np.where(tried, policy * possible, 0).sum(-1)
         regrets = np.where(tried, possible - taken[:, None], 0).max(-1)
-        if self.length * regrets.mean() <= _SERIOUS * self.stake:
+        if weights[-1] * regrets.mean() <= _SERIOUS * self.stake:
             return None
         worst = self.env.describe_state(int(np.bincount(states, regrets).argmax()))
         return (
@@ -128,10 +128,17 @@ class Audit:
         )
 
     def mismatch(self) -> str | None:
+        def excess(trial: Trial, errors: float) -> float:
+            # Q is that of earlier policies, so it may claim a little less. On-policy it should.
+            gap = max(trial.shortfall, 0 if self.exploring else -trial.shortfall / 3)
+            return gap - errors * trial.shortfall_stderr - _SERIOUS * self.stake
+
         trial, remedy = self.trial, self._more_data()
-        # Q is that of earlier policies, so it may well claim a little less. On-policy it should.
-        gap = max(trial.shortfall, 0 if self.exploring else -trial.shortfall / 3)
-        if not gap - 4 * trial.shortfall_stderr > _SERIOUS * self.stake:
+        if excess(trial, 0) > 0 >= excess(trial, 4):
+            steps = _SECOND_TRIAL * int(trial.num_steps)
+            both = _trials(self.env, self.result.policy, self.result.v, steps)
+            trial = Trial._make(np.asarray(field)[0] for field in both)
+        if not excess(trial, 4) > 0:
             return None
         if trial.shortfall > 0 and not follows_tables(self.env):
             remedy += " If it stays, observe may merge states that need different actions."
@@ -156,7 +163,7 @@ class Audit:
             return "Raise num_episodes, or use the defaults in place of textbook()."
         if getattr(self.algorithm, "step_size", None) is not None:
             return "Raise num_episodes, and lower step_size or leave it out."
-        if self.result.state.iteration is not None:
+        if self._iterates:
             return "Raise num_episodes, or use ExploringStarts, which needs far fewer."
         return "Raise num_episodes."
 
@@ -174,7 +181,7 @@ def _trials(env: Env, policy: Array, v: Array, steps: int) -> Trial:
 
 @jax.jit
 def _readings(algorithm: Greedy, state: ControlState) -> tuple[Array, Array, Array]:
-    """Q's own errors `[S, A]`, how much V has surely risen of late `[S]`, and the epsilon in Q."""
+    """Q's noise `[S, A]`, how much V has surely risen of late `[S]`, and the epsilon in Q."""
     best = algorithm.improved(state, state.values)
     gain = algorithm.recent_gain(state) - 4 * under_policy(best, state.q.stderr)
-    return algorithm.measured(state)[1], gain, jnp.asarray(algorithm.epsilon_in_q(state), float)
+    return algorithm.noise(state), gain, jnp.asarray(algorithm.epsilon_in_q(state), float)
