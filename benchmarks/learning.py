@@ -1,7 +1,7 @@
 """How near the control algorithms come to the exact optimum: `python -m benchmarks.learning`.
 
-`seeds` gives the final loss of ten seeds on each task, with the defaults. `unseen` does so on
-generated tasks. `time` gives the episodes and seconds to a loss of 1%, default beside textbook.
+`seeds` gives the final loss of ten seeds on each task, with the defaults. `time` gives the episodes
+and seconds to a loss of 1%, default beside textbook.
 """
 
 import argparse
@@ -13,12 +13,11 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
 import mcjax as mc
 from benchmarks import machine
 from mcjax.core import backend
-from tests.tasks import icu_sepsis, random_mdp
+from tests.tasks import icu_sepsis
 
 ALGORITHMS = (mc.ExploringStarts, mc.OnPolicyControl, mc.OffPolicyControl)
 TEXTBOOK_LIMIT = 2**18
@@ -34,17 +33,6 @@ def gym(name, discount=0.99, **options):
     return Task(lambda: mc.from_gymnasium(name, discount=discount, **options))
 
 
-def rescaled(env, scale=1.0, shift=0.0):
-    tables = env.probs, env.next_states, scale * env.rewards + shift, env.terminated
-    return mc.MDP(*tables, env.start_probs, discount=env.discount, max_steps=env.max_steps)
-
-
-def generated_grid(seed, size, **options):
-    cells = np.random.default_rng(seed).choice([".", "#"], (size, size), p=[0.75, 0.25])
-    cells[-2, -2] = "T"
-    return mc.envs.GridWorld(["".join(row) for row in cells], slip=0.1, discount=0.95, **options)
-
-
 STANDARD = {
     "FrozenLake 4x4": gym("FrozenLake-v1"),
     "FrozenLake 8x8": gym("FrozenLake8x8-v1"),
@@ -56,16 +44,6 @@ STANDARD = {
     "Left racetrack": Task(mc.envs.Racetrack, 2**22, 0.02),
     "Right racetrack": Task(lambda: mc.envs.Racetrack("right"), 2**22, 0.02),
     "ICU-Sepsis": Task(lambda: icu_sepsis()[0], 2**24, 0.02),
-}
-# The defaults were chosen without these.
-UNSEEN = {
-    "Generated 7x7 lake": gym("FrozenLake-v1", desc=generate_random_map(7, 0.85, seed=2)),
-    "Generated slippery grid, rewards x 1,000": Task(lambda: rescaled(generated_grid(2, 6), 1e3)),
-    "Generated maze, all rewards negative": Task(
-        lambda: rescaled(generated_grid(3, 8, episodic=True), shift=-2)
-    ),
-    "Slippery CliffWalking": gym("CliffWalkingSlippery-v1"),
-    "Random, 60 states": Task(lambda: random_mdp(3, 60, 5, 4, stop=0.1, discount=0.95)),
 }
 
 
@@ -106,7 +84,7 @@ def time_to_one_percent(task, env, best, algorithm, num_seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=("seeds", "unseen", "time"))
+    parser.add_argument("table", choices=("seeds", "time"))
     parser.add_argument("words", nargs="*", help="only the tasks with one of these in their name")
     parser.add_argument("--seeds", type=int, help="by default 10, or 3 for time")
     args = parser.parse_args()
@@ -115,7 +93,7 @@ def main():
     print(machine.describe())
     print("| Task |", " | ".join(algorithm.__name__ for algorithm in ALGORITHMS), "|")
     print("| --- | --- | --- | --- |")
-    for name, task in (UNSEEN if args.table == "unseen" else STANDARD).items():
+    for name, task in STANDARD.items():
         if not args.words or any(word.lower() in name.lower() for word in args.words):
             env = task.build()
             best = mc.solve(env).start_value

@@ -20,9 +20,9 @@ from mcjax.estimation.table import rounding_error
 from mcjax.sampling.trial import LANES, Trial, try_policy
 from mcjax.training.result import Result
 
-# A doubt is reported if it could cost this share of the stake. The estimate of that cost errs on
-# the high side: on the tuning tasks, every loss over 10% reached it, and few under 2% did.
-_SERIOUS = 0.07
+# A doubt is reported if it could cost this share of the stake. The aim is to report every loss over
+# 10%, and few under 2%.
+_SERIOUS = 0.05
 _SERIOUS_BOUND = 0.1  # for a cost that is a worst case
 _NO_LEAD = 1e-3  # of the most that one random action costs
 
