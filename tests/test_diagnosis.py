@@ -60,8 +60,9 @@ def slow_stages():
 
 
 @pytest.mark.parametrize("algorithm", [mc.ExploringStarts, mc.OnPolicyControl, mc.OffPolicyControl])
-@pytest.mark.parametrize("num_episodes", [2**13, 2**16])
+@pytest.mark.parametrize("num_episodes", [2**16, 2**18])
 def test_a_policy_as_poor_as_random_play_does_not_pass_in_silence(algorithm, num_episodes):
+    # With far fewer episodes, no run would see a second stage or the prize.
     result = mc.train(KEY, env := slow_stages(), algorithm(), num_episodes=num_episodes)
     assert result.diagnosis or loss_of(env, result.policy) < 0.1
 

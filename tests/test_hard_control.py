@@ -129,7 +129,7 @@ def test_free_waiting_leaves_q_near_its_true_values():
     for place in range(5):
         outcomes[place, 1] = [(0.95, place + 1, place == 4, place == 4), (0.05, 5, 0, True)]
     result = train(env := listed_task(outcomes), mc.ExploringStarts(), 2**18)
-    assert loss_of(env, result.policy) < 1e-6
+    assert mc.exact_values(env, result.policy).start_value == pytest.approx(0.95**5)
     np.testing.assert_allclose(result.q[:5, :2], mc.solve(env).q[:5, :2], rtol=0.03)
 
 

@@ -96,4 +96,5 @@ def as_policy(name: str, policy: Any, legal: Any, live: Any) -> Any:
     # A traced policy cannot raise, so a bad row turns to NaN, which the sampler reports.
     sums = probs.sum(-1, keepdims=True)
     sound = unused[:, None] | ((abs(sums - 1) <= checks.ROW_SUM_TOLERANCE) & ~illegal)
+    sound &= probs >= 0
     return xp.where(sound, probs / sums, np.nan)
