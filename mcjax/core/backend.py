@@ -23,7 +23,7 @@ T = TypeVar("T")
 MAX_PAIRS = 2**26
 MAX_STEP_SLOTS = 2**28
 # The peak of a training run, with its tables' working copies.
-BYTES_A_PAIR, _BYTES_A_STEP_SLOT = 330, 32
+BYTES_A_PAIR, _BYTES_A_STEP_SLOT = 480, 32
 
 _STATE_BYTES = 2**26
 
