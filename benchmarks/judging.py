@@ -14,7 +14,7 @@ import numpy as np
 import mcjax as mc
 from benchmarks import machine
 from benchmarks.collection import JUDGING, TUNING, as_step_function
-from mcjax.core import backend
+from mcjax.backend import threads
 
 HALVES = {"judging": JUDGING, "tuning": TUNING}
 ALGORITHMS = (mc.ExploringStarts, mc.OnPolicyControl, mc.OffPolicyControl, mc.MCBasic)
@@ -96,7 +96,7 @@ def main():
     print(machine.describe())
     print("| Task |", " | ".join(columns), "|\n|" + " --- |" * (len(columns) + 1))
     found = {column: [] for column in columns}
-    with ThreadPoolExecutor(backend.num_threads()) as pool:
+    with ThreadPoolExecutor(threads.num_threads()) as pool:
         rows = {
             name: [pool.submit(run, build, algorithm, args) for algorithm in columns.values()]
             for name, build in tasks.items()

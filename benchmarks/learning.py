@@ -16,7 +16,7 @@ import numpy as np
 
 import mcjax as mc
 from benchmarks import machine
-from mcjax.core import backend
+from mcjax.backend import threads
 from tests.tasks import icu_sepsis
 
 ALGORITHMS = (mc.ExploringStarts, mc.OnPolicyControl, mc.OffPolicyControl)
@@ -60,7 +60,7 @@ def run(env, best, algorithm, num_episodes, seed):
 
 def final_losses(task, env, best, algorithm, num_seeds):
     one_seed = functools.partial(run, env, best, algorithm(), task.num_episodes)
-    with ThreadPoolExecutor(backend.num_threads()) as pool:
+    with ThreadPoolExecutor(threads.num_threads()) as pool:
         losses = np.array([loss for loss, _ in pool.map(one_seed, range(num_seeds))])
     return f"{(losses <= task.allowed_loss).sum()} ({losses.max():.2%})"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 
-from mcjax.core import backend
+from mcjax.backend import threads
 
 
 def describe():
@@ -17,7 +17,7 @@ def describe():
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
     device = jax.devices()[0]
-    where = f"{backend.num_threads()} cores" if device.platform == "cpu" else device.device_kind
+    where = f"{threads.num_threads()} cores" if device.platform == "cpu" else device.device_kind
     processor = names[0] if names else platform.processor()
     return f"{processor}, {where}; Python {platform.python_version()}, jax {jax.__version__}"
 

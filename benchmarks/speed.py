@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks import machine
 from benchmarks.rows import ROWS
-from mcjax.core import backend
+from mcjax.backend import threads
 
 REPEATS = 5
 
@@ -34,7 +34,7 @@ def timed(run, *args):
 def on_every_core(run, num_runs):
     def run_all(num_episodes, seed):
         seeds = range(seed * num_runs, (seed + 1) * num_runs)
-        with ThreadPoolExecutor(backend.num_threads()) as pool:
+        with ThreadPoolExecutor(threads.num_threads()) as pool:
             tables, steps = zip(*pool.map(run, [num_episodes] * num_runs, seeds), strict=True)
         return tables[0], sum(steps)
 

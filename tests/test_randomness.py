@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import mcjax as mc
-from mcjax.sampling.actor import Actor, Steps
+from mcjax.sampling.actor import Actor, Transitions
 from tests.sampling_error import assert_frequencies
 from tests.small_tasks import KEY
 
@@ -75,6 +75,6 @@ def test_a_rare_action_is_weighed_by_the_share_of_draws_that_choose_it():
         shares, zeros = np.diff(first_draws) / 2**31, jnp.zeros(1000, jnp.int32)
         for draws in (first_draws[:-1], first_draws[1:] - 1):
             assert (actor._choose(jnp.uint32(2 * draws), zeros) == np.arange(1000)).all()
-        recorded = actor.probability(Steps(zeros, jnp.arange(1000), zeros, zeros, zeros))
+        recorded = actor.probability(Transitions(zeros, jnp.arange(1000), zeros, zeros, zeros))
         np.testing.assert_allclose(recorded, shares, rtol=1e-5)
         np.testing.assert_allclose(shares, policy[0], rtol=0.01)

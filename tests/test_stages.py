@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mcjax as mc
-from mcjax.core import backend
+from mcjax.backend import threads
 from mcjax.training import drivers
 from tests.compilations import no_compilation
 from tests.small_tasks import KEY, UNIFORM, random_policy, random_task
@@ -62,7 +62,7 @@ def test_a_longer_run_has_stages_and_compiles_nothing_for_them(long_run, monkeyp
 
 
 def test_the_number_of_threads_changes_nothing(long_run, monkeypatch):
-    monkeypatch.setattr(backend, "num_threads", lambda: 1)
+    monkeypatch.setattr(threads, "num_threads", lambda: 1)
     assert_identical(train(num_episodes=LONG), long_run)
 
 
@@ -115,5 +115,5 @@ def test_a_fault_inside_a_stage_is_raised():
 
 def test_threads_keep_a_scoped_setting():
     for wide in (True, False):
-        with jax.enable_x64(wide), backend.Threads(1) as pool:
+        with jax.enable_x64(wide), threads.Threads(1) as pool:
             assert pool.submit(jnp.zeros, 1).result().dtype.itemsize == (8 if wide else 4)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import mcjax as mc
-from mcjax.core import backend
+from mcjax.backend import threads
 from mcjax.sweeps.curves import Judge, affordable_points, choose_points
 from mcjax.sweeps.grid import label_of
 from mcjax.sweeps.groups import Group
@@ -55,7 +55,7 @@ def test_every_run_is_what_train_gives_with_its_key(runs):
 
 
 def test_a_run_does_not_depend_on_the_others(runs, monkeypatch):
-    monkeypatch.setattr(backend, "num_threads", lambda: 5)
+    monkeypatch.setattr(threads, "num_threads", lambda: 5)
     with no_compilation():
         other = sweep({"epsilon": [0.3, 0.7], "discount": [0.9]}, num_seeds=40, points=3)
     for seed in range(3):

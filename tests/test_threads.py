@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mcjax.core.backend import Threads
+from mcjax.backend.threads import Threads
 
 SETTINGS = {
     "nans": lambda: jax.debug_nans(True),

@@ -11,7 +11,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mcjax as mc
-from mcjax.core import backend
 from mcjax.core.counts import Count
 from mcjax.core.episodes import Metrics
 from mcjax.training import drivers, history
@@ -99,7 +98,7 @@ def test_prediction_is_the_same_traced_and_on_any_number_of_threads(monkeypatch)
     traced = jax.jit(lambda: predict(50_000))()
     assert not traced.fault and "50,000" in repr(traced)
     for threads in (1, 3):
-        monkeypatch.setattr(backend, "num_threads", lambda count=threads: count)
+        monkeypatch.setattr(threads, "num_threads", lambda count=threads: count)
         assert_same_run(traced, eager := predict(50_000))
     chex.assert_trees_all_close(traced.history.trimmed(), eager.history, atol=1e-5)
 

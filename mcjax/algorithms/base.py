@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcjax.core import backend, checks
+from mcjax.backend import compiler, limits
+from mcjax.core import checks
 from mcjax.core.counts import Count
 from mcjax.core.episodes import ACTIVE, Episodes, Metrics
 from mcjax.core.guards import unguarded
@@ -133,8 +134,8 @@ class MonteCarlo(Algorithm):
     @unguarded
     def init(self, env: Env) -> Any:
         check_settings(env)
-        backend.check_table_size(env.num_states, env.num_actions)
-        backend.check_room_to_learn(env.num_states * env.num_actions)
+        limits.check_table_size(env.num_states, env.num_actions)
+        limits.check_room_to_learn(env.num_states * env.num_actions)
         self.check(env)
         return _blank_state(self, env)
 
@@ -171,7 +172,7 @@ def _update(algorithm: MonteCarlo, state: Any, episodes: Episodes) -> Any:
     inside = (states == episodes.states) & (actions == episodes.actions)
     rewards = jnp.where(inside, episodes.rewards, jnp.nan)
     episodes = replace(episodes, states=states, actions=actions, rewards=rewards)
-    return backend.run_by_run(lambda: algorithm.improve(algorithm.evaluate(state, episodes)))
+    return compiler.run_by_run(lambda: algorithm.improve(algorithm.evaluate(state, episodes)))
 
 
 def _check_indices(episodes: Episodes, num_states: int, num_actions: int) -> None:

@@ -63,8 +63,8 @@ class Control(Greedy):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.check_choice("visits", self.visits, VISIT_RULES)
-        checks.check_size("forgetting", self.forgetting)
-        checks.check_size("batch_growth", self.batch_growth)
+        checks.check_not_negative("forgetting", self.forgetting)
+        checks.check_not_negative("batch_growth", self.batch_growth)
         checks.check_fraction("lag", self.lag)
         if self.smoothing is not None:
             checks.check_fraction("smoothing", self.smoothing)

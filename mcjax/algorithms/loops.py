@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mcjax.algorithms.base import Estimates
-from mcjax.core.backend import states_that_fit
+from mcjax.backend.limits import states_that_fit
 from mcjax.core.draws import call_with_key, key_words, lookup, random_bits
 from mcjax.core.policies import under_policy
 from mcjax.core.pytree import strongly_typed

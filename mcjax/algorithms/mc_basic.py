@@ -56,7 +56,7 @@ class MCBasic(Greedy):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.check_fraction("growth", self.growth)
-        checks.check_size("tie_margin", self.tie_margin)
+        checks.check_not_negative("tie_margin", self.tie_margin)
         if not checks.is_traced(self.episodes_per_pair):
             count = checks.check_count("episodes_per_pair", self.episodes_per_pair, most=2**30)
             assign(self, episodes_per_pair=count)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mcjax.evaluation.estimators import ESTIMATORS
+from mcjax.evaluation.estimators import REPORTED_ESTIMATORS
 from mcjax.evaluation.evaluate import evaluate
 from mcjax.logs.columns import LOG
 from mcjax.logs.policies import read_policy
@@ -31,7 +31,12 @@ def add_parser(subparsers: Any) -> None:
     )
     add("--discount", type=float, default=1.0, help="default: 1")
     add("--json", action="store_true", help="print JSON, with null for what is undefined")
-    add("--estimator", choices=ESTIMATORS, metavar="NAME", help=f"one of {', '.join(ESTIMATORS)}")
+    add(
+        "--estimator",
+        choices=REPORTED_ESTIMATORS,
+        metavar="NAME",
+        help=f"one of {', '.join(REPORTED_ESTIMATORS)}",
+    )
     add("--confidence", type=float, default=0.95, help="default: 0.95")
     add(
         "--return-range",

@@ -134,7 +134,7 @@ def check_key(key: Any) -> None:
         )
 
 
-def check_size(name: str, value: Any) -> None:
+def check_not_negative(name: str, value: Any) -> None:
     """Require one finite number of at least 0."""
     array = as_array(name, value)
     check_shape(name, array, (), "one number, of shape")

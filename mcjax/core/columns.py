@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mcjax.core import checks
-from mcjax.core.rows import BLOCK_ROWS, Lazy, worked_out
+from mcjax.core.rows import BLOCK_ROWS, Lazy, as_arrays
 
 # Up to this many numbers, a copy through the host costs far less than compiling for a new length.
 _LARGEST_PADDED = 2**16
@@ -45,7 +45,7 @@ def for_any_length(scan: Callable[..., Any]) -> Callable[..., Any]:
         if is_tracing and any(isinstance(leaf, Lazy) for leaf in leaves):
             return scan(columns, discount, num_rows, **modes)
         # The function of a `Lazy` is new at each call, and so would be compiled again.
-        columns, discount = worked_out(columns), jnp.asarray(discount, float)
+        columns, discount = as_arrays(columns), jnp.asarray(discount, float)
         length, size = leaves[0].shape[0], np.prod(leaves[0].shape)
         if num_rows is not None and not checks.is_traced(num_rows):
             num_rows = checks.check_count("num_rows", num_rows, least=0, most=length)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-CHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def lookup(table: Any, index: Array, **checks: Any) -> Array:
@@ -17,7 +17,7 @@ def lookup(table: Any, index: Array, **checks: Any) -> Array:
     # A gather is not vectorised, and the barriers keep other work out of its loop. XLA clamps an
     # unsigned index in fewer instructions.
     index = lax.optimization_barrier(jnp.uint32(index))
-    return lax.optimization_barrier(jnp.asarray(table).at[index].get(**CHECKED | checks))
+    return lax.optimization_barrier(jnp.asarray(table).at[index].get(**IN_BOUNDS | checks))
 
 
 def random_bits(key: Array, shape: tuple[int, ...] = ()) -> Array:

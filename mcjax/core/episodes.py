@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcjax.core import backend, checks
+from mcjax.backend import threads
+from mcjax.core import checks
 from mcjax.core.faults import Fault
 from mcjax.core.guards import unguarded
 from mcjax.core.labels import Labels, Origin
-from mcjax.core.packing import Lanes, Steps, check_steps
+from mcjax.core.packing import Packing, Steps, check_steps
 from mcjax.core.pytree import static, struct
 from mcjax.core.returns import returns
 from mcjax.core.rows import Column, Lazy
@@ -189,7 +190,7 @@ class Episodes:
         active = flags & ACTIVE != 0
         # A lane of the sampler can have gaps, so each is taken up to its last step.
         heights = np.where(active.any(0), len(flags) - active[::-1].argmax(0), 0)
-        lanes = Lanes(np.append(0, np.cumsum(heights)), len(flags))
+        lanes = Packing(np.append(0, np.cumsum(heights)), len(flags))
         flags = lanes.unpack(flags)
         kept: Any = slice(None) if active.sum() == len(flags) else flags & ACTIVE != 0
         ends = np.flatnonzero(flags & LAST != 0)
@@ -312,7 +313,7 @@ def _check_labels(steps: Steps, labels: Labels) -> None:
 @unguarded
 def pack(steps: Steps, labels: Labels | None = None) -> Episodes:
     """Give each lane a run of whole episodes. The steps must have been checked."""
-    lanes, lasts, count = Lanes.holding(steps.lengths), steps.lasts, len(steps.lengths)
+    lanes, lasts, count = Packing.holding(steps.lengths), steps.lasts, len(steps.lengths)
 
     whole, real = np.int32, jnp.result_type(float)
 
@@ -324,7 +325,7 @@ def pack(steps: Steps, labels: Labels | None = None) -> Episodes:
     counts = count, len(flags), count - steps.terminated.sum()
     num_episodes, num_steps, num_cut = map(jnp.int32, counts)
     mean_return = jnp.asarray(steps.rewards.sum(dtype=float) / count, float)
-    ours, theirs = backend.side_by_side(
+    ours, theirs = threads.in_parallel(
         lambda: {
             "states": lanes.pack(steps.states, whole),
             "rewards": lanes.pack(steps.rewards, real),

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcjax.core import backend, checks
+from mcjax.backend import limits, sizes
+from mcjax.core import checks
 from mcjax.core.rows import BLOCK_ROWS
 
 LARGEST_FLOAT, SMALLEST_PROB = float(np.finfo(np.float32).max), 1e-37
@@ -36,24 +37,24 @@ class Steps(NamedTuple):
         return not np.isnan(self.behavior_probs[0])
 
 
-class Lanes(NamedTuple):
+class Packing(NamedTuple):
     """Lane k holds the steps from `bounds[k]` up to `bounds[k + 1]`, which are whole episodes."""
 
     bounds: np.ndarray
     rows: int  # the height of the arrays
 
     @staticmethod
-    def holding(lengths: np.ndarray) -> "Lanes":
+    def holding(lengths: np.ndarray) -> "Packing":
         """Padding at most doubles the memory. Shapes are rounded, so that logs share code."""
         edges = np.append(0, np.cumsum(lengths))
         most = max(int(edges[-1]) // max(int(lengths.max()), BLOCK_ROWS), 1)
-        count = min(backend.sizes().lanes, 1 << most.bit_length() - 1)
+        count = min(sizes.for_device().lanes, 1 << most.bit_length() - 1)
         bounds = edges[np.searchsorted(edges, np.arange(count + 1) * edges[-1] // count)]
         used = int(np.diff(bounds).max())
         unit = max(BLOCK_ROWS, 1 << max(used.bit_length() - 4, 0))
         rows = used + -used % unit
-        backend.check_buffer_size(rows * count, "Pass the episodes in several batches")
-        return Lanes(bounds, rows)
+        limits.check_buffer_size(rows * count, "Pass the episodes in several batches")
+        return Packing(bounds, rows)
 
     @property
     def num_rows(self) -> int:
@@ -94,7 +95,7 @@ def check_steps(given: Steps) -> Steps:
     """Check a user's arrays, of which the last three may be None."""
     lengths = _whole_numbers("lengths", given.lengths, least=1)
     total, count = int(lengths.sum(dtype=np.int64)), len(lengths)
-    backend.check_buffer_size(total, "Pass the episodes in several batches")
+    limits.check_buffer_size(total, "Pass the episodes in several batches")
     states = _whole_numbers("states", given.states)
     actions = _whole_numbers("actions", given.actions)
     rewards = checks.as_array("rewards", given.rewards)

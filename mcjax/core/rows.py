@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core import backend
-from mcjax.core.draws import CHECKED
+from mcjax.backend import compiler
+from mcjax.core.draws import IN_BOUNDS
 from mcjax.core.pytree import assign, static, struct
 
 BLOCK_ROWS = 64
@@ -37,10 +37,10 @@ class Lazy:
 Column = Array | Lazy
 
 
-def worked_out(tree: Any) -> Any:
+def as_arrays(tree: Any) -> Any:
     """`tree`, with each `Lazy` turned into an array."""
     return jax.tree.map(
-        lambda node: node.function(*worked_out(node.columns)) if isinstance(node, Lazy) else node,
+        lambda node: node.function(*as_arrays(node.columns)) if isinstance(node, Lazy) else node,
         tree,
         is_leaf=lambda node: isinstance(node, Lazy),
     )
@@ -58,7 +58,7 @@ def read_rows(arrays: Any, first: Array, count: int) -> Any:
     def read(array: Array) -> Array:
         return lax.dynamic_slice_in_dim(array, first, count, allow_negative_indices=False)
 
-    return worked_out(jax.tree.map(read, arrays))
+    return as_arrays(jax.tree.map(read, arrays))
 
 
 def write_block(arrays: Any, block: Any, first: Array) -> Any:
@@ -90,7 +90,7 @@ def read_entry(tree: Any, *index: Array) -> Any:
         sizes = (*[1] * len(index), *rest)
         return lax.dynamic_slice(leaf, corner, sizes, allow_negative_indices=False).reshape(rest)
 
-    return worked_out(jax.tree.map(read, tree))
+    return as_arrays(jax.tree.map(read, tree))
 
 
 def write_entry(tree: Any, values: Any, *index: Array) -> Any:
@@ -105,9 +105,9 @@ def write_entry(tree: Any, values: Any, *index: Array) -> Any:
 
 
 def raise_entries(table: Array, places: Array, values: Array) -> Array:
-    """`table.at[places].max(values)` for distinct `places`, such that `backend.fused` takes it."""
-    if not backend.needs_marks():
-        return table.at[places].max(values, unique_indices=True, **CHECKED)
+    """`table.at[places].max(values)` for distinct `places`, such that `compiler.fused` takes it."""
+    if not compiler.needs_marks():
+        return table.at[places].max(values, unique_indices=True, **IN_BOUNDS)
 
     def raise_one(index: Array, table: Array) -> Array:
         place, value = read_entry((jnp.uint32(places), values), index)
@@ -141,7 +141,7 @@ def scan_back(step: Callable[[Any, Any], Any], carry: Any, arrays: Any, num_rows
     """
 
     def scan(carry: Any, block: Any) -> Any:
-        return lax.scan(step, carry, worked_out(block), reverse=True)
+        return lax.scan(step, carry, as_arrays(block), reverse=True)
 
     if num_rows is None:
         return scan(carry, arrays)[1]
@@ -157,4 +157,4 @@ def scan_back(step: Callable[[Any, Any], Any], carry: Any, arrays: Any, num_rows
         empty = jax.tree.map(lambda output: jnp.zeros(output.shape, output.dtype), shapes)
         return lax.fori_loop(jnp.int32(0), blocks, one_block, (carry, empty))[1]
 
-    return backend.fused(all_blocks)
+    return compiler.fused(all_blocks)

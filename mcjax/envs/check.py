@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcjax.core import backend, checks, guards
+from mcjax.backend import limits
+from mcjax.core import checks, guards
 from mcjax.core.draws import call_with_key, random_bits
 from mcjax.core.guards import unguarded
 from mcjax.envs.base import Env, check_settings
@@ -34,7 +35,7 @@ def check_env(env: Env, *, key: Array | None = None) -> None:
     every live state if there is a `reset_to`. A fault that those do not reach goes unseen.
     """
     check_settings(env)
-    backend.check_table_size(env.num_states, env.num_actions)
+    limits.check_table_size(env.num_states, env.num_actions)
     checks.check_integers("env", env)
     if checks.is_traced(env, key):
         raise TypeError("check_env reads values, so it cannot be traced: call it outside jit.")

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core import backend, rows
+from mcjax.backend import sizes
+from mcjax.core import rows
 from mcjax.core.counts import Count
-from mcjax.core.draws import CHECKED, lookup
+from mcjax.core.draws import IN_BOUNDS, lookup
 from mcjax.core.pytree import replace
 from mcjax.estimation.table import Table
 from mcjax.estimation.visits import Visits
@@ -89,7 +90,7 @@ def _one_per_episode(samples: _Samples, leaders: Array, num_blocks: Array) -> _S
     shape, by_leader = leaders.shape, samples._replace(entries=leaders)
     # An episode cannot be cut into segments. Summing about its first return stops the drift.
     counts, log_scale, weight, means = _rough_means(
-        by_leader, leaders.size, (jnp.int32(0), num_blocks), rows.worked_out(samples.values).ravel()
+        by_leader, leaders.size, (jnp.int32(0), num_blocks), rows.as_arrays(samples.values).ravel()
     )
     log_weights = None
     if samples.log_weights is not None:
@@ -106,7 +107,7 @@ def _rough_means(
         # Each entry is scaled by its own largest weight, so that none overflows or underflows.
         def raise_scale(largest: Array, block: _Samples) -> Array:
             counted = jnp.where(block.counts > 0, block.log_weights, -jnp.inf)  # type: ignore[arg-type]
-            return largest.at[block.entries.ravel()].max(counted.ravel(), **CHECKED)
+            return largest.at[block.entries.ravel()].max(counted.ravel(), **IN_BOUNDS)
 
         log_scale = rows.fold_blocks(raise_scale, log_scale - jnp.inf, samples, blocks)
 
@@ -123,7 +124,7 @@ def _rough_means(
 
 
 def _types(samples: _Samples) -> _Samples:
-    return jax.eval_shape(lambda: rows.worked_out(samples))
+    return jax.eval_shape(lambda: rows.as_arrays(samples))
 
 
 def _weights(block: _Samples, log_scale: Array) -> Array:
@@ -155,11 +156,11 @@ def _sum_by_entry(
     def add(totals: list[Array], block: _Samples) -> list[Array]:
         entries = block.entries.ravel()
         return [
-            total.at[entries].add(new, **CHECKED)
+            total.at[entries].add(new, **IN_BOUNDS)
             for total, new in zip(totals, packed(block), strict=True)
         ]
 
-    paired = len(jax.eval_shape(terms, _types(samples))) // 2 * 2 if backend.on_cpu() else 0
+    paired = len(jax.eval_shape(terms, _types(samples))) // 2 * 2 if sizes.on_cpu() else 0
     zeros = [jnp.zeros(size, column.dtype) for column in jax.eval_shape(packed, _types(samples))]
     totals = rows.fold_blocks(add, zeros, samples, blocks)
     halves = [half for pair in totals[: paired // 2] for half in (pair.real, pair.imag)]

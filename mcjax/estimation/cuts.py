@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mcjax.core import rows
-from mcjax.core.draws import CHECKED, lookup
+from mcjax.core.draws import IN_BOUNDS, lookup
 from mcjax.core.episodes import Episodes
 from mcjax.core.policies import under_policy
 from mcjax.core.pytree import replace, struct
@@ -190,7 +190,7 @@ def _value_bounds(rewards: Array, m: Array, policy: Array, doublings: Array) -> 
 
 
 def _add_at(totals: Array, places: Array, values: Array) -> Array:
-    return totals.at[places.ravel()].add(values.ravel(), **CHECKED)
+    return totals.at[places.ravel()].add(values.ravel(), **IN_BOUNDS)
 
 
 def _shares(weights: Array) -> Array:

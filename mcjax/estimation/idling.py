@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mcjax.core import rows
-from mcjax.core.draws import CHECKED, lookup, second_coordinate
+from mcjax.core.draws import IN_BOUNDS, lookup, second_coordinate
 from mcjax.core.episodes import ACTIVE, CUT, GOES_ON, OPEN, TERMINATED, Episodes
 
 
@@ -31,7 +31,7 @@ def age_of_news(before: Array, episodes: Episodes, policy: Array) -> Array:
     def add(least: Array, block: Any) -> Array:
         age, states, flags = block
         age = jnp.where(flags & (ACTIVE | GOES_ON | OPEN) != 0, age, jnp.inf)
-        return least.at[states.ravel()].min(age.ravel(), **CHECKED)
+        return least.at[states.ravel()].min(age.ravel(), **IN_BOUNDS)
 
     steps = episodes.states, episodes.actions, episodes.rewards, episodes.next_states
     columns: Any = episodes.stops(), episodes.left_open(), *steps
@@ -46,7 +46,7 @@ def end_some(chances: Array, episodes: Episodes) -> Array:
     flags = episodes.flags
     places = jnp.arange(flags.size, dtype=jnp.uint32).reshape(flags.shape)
     draws = second_coordinate(places).astype(float) / 2.0**32
-    ended = rows.worked_out(episodes.left_open())
+    ended = rows.as_arrays(episodes.left_open())
     ended &= draws < lookup(chances, episodes.next_states, mode="clip")
     as_ended = flags & ~(CUT | OPEN) | TERMINATED * (flags & ACTIVE != 0)
     return jnp.where(ended, as_ended, flags).astype(flags.dtype)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core import backend
+from mcjax.backend import compiler
 from mcjax.core.episodes import FIRST, LAST, Episodes
 from mcjax.core.rows import Column, read_entry, write_entry
 
@@ -86,4 +86,4 @@ def walk_back(
         return changed(lax.fori_loop(zero, jnp.int32(episodes.flags.shape[1]), walk_lane, walk))
 
     zero = jnp.int32(0)
-    return backend.fused(walk_lanes)
+    return compiler.fused(walk_lanes)

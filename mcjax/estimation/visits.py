@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core import backend
+from mcjax.backend import compiler, sizes
 from mcjax.core.draws import lookup
 from mcjax.core.episodes import ACTIVE, FIRST, Episodes
-from mcjax.core.rows import Column, Lazy, raise_entries, read_entry, worked_out, write_entry
+from mcjax.core.rows import Column, Lazy, as_arrays, raise_entries, read_entry, write_entry
 
 VISIT_RULES = ("first", "every", "initial")
 _ROWS_A_TURN = 256
@@ -33,7 +33,7 @@ def find_visits(episodes: Episodes, entries: Column, size: int, rule: str) -> Vi
         positions = jnp.arange(rows * lanes, dtype=jnp.int32).reshape(rows, lanes)
         return Visits(entries, active, positions - _rows_since_first_visit(*task) * lanes)
     if lanes >= 16 and size <= 256:
-        repeats = backend.fused(_repeats_by_bit_sets, *task)
+        repeats = compiler.fused(_repeats_by_bit_sets, *task)
     else:
         repeats = _rows_since_first_visit(*task)
     return Visits(entries, Lazy(lambda step, again: step & (again == 0), active, repeats), None)
@@ -57,9 +57,9 @@ def _rows_since_first_visit(flags: Array, entries: Column, size: int, num_rows: 
     """For each step, how many rows ago its episode first came to the same entry."""
     rows, lanes = flags.shape
     if lanes >= 32 and rows <= 2**15 and size <= min(8 * rows, 2**13):
-        return backend.fused(_by_lane_tables, flags, entries, size, num_rows)
-    if backend.on_cpu():
-        return backend.fused(_by_one_table, flags, entries, size, num_rows)
+        return compiler.fused(_by_lane_tables, flags, entries, size, num_rows)
+    if sizes.on_cpu():
+        return compiler.fused(_by_one_table, flags, entries, size, num_rows)
     return _by_sorting(flags, entries, size, num_rows)
 
 
@@ -136,7 +136,7 @@ def _by_sorting(flags: Array, entries: Column, size: int, num_rows: Array) -> Ar
 
     def sort() -> Array:
         numbers = jnp.cumsum(flags & FIRST != 0, 0, dtype=jnp.int32)
-        *keys, order = lax.sort((numbers, worked_out(entries), rows), 0, num_keys=3)
+        *keys, order = lax.sort((numbers, as_arrays(entries), rows), 0, num_keys=3)
         changed = (keys[0] != jnp.roll(keys[0], 1, 0)) | (keys[1] != jnp.roll(keys[1], 1, 0))
         firsts = jnp.take_along_axis(order, lax.cummax(jnp.where(changed, rows, 0), 0), 0)
         return (0 * rows).at[order, lanes].set(order - firsts)

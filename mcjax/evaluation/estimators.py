@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcjax.core import backend
+from mcjax.backend import threads
 from mcjax.core.packing import Steps
 from mcjax.evaluation.model import Transitions, count_folds, model_values
 from mcjax.evaluation.weights import Weights, relative
 
-ESTIMATORS = (
+REPORTED_ESTIMATORS = (
     "ordinary",
     "weighted",
     "per_decision",
@@ -124,7 +124,7 @@ def estimate_all(
     """
     residuals, baselines, _ = corrections
     per_step = StepWeights(steps, weights.running_log_weights, discount)
-    weighted_residuals, weighted_rewards = backend.side_by_side(
+    weighted_residuals, weighted_rewards = threads.in_parallel(
         lambda: per_step.weighted(residuals), lambda: per_step.weighted(steps.rewards)
     )
     ordinary, weighted = _both(weights.returns, weights.log_weights)

@@ -4,13 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from mcjax.core import backend, checks
+from mcjax.backend import threads
+from mcjax.core import checks
 from mcjax.core.episodes import Episodes, host_steps, pack
 from mcjax.core.guards import unguarded
 from mcjax.core.packing import Steps
 from mcjax.evaluation import intervals, verdict
 from mcjax.evaluation.coverage import Coverage
-from mcjax.evaluation.estimators import ESTIMATORS, Ratio, cross_fit, estimate_all, recommend
+from mcjax.evaluation.estimators import (
+    REPORTED_ESTIMATORS,
+    Ratio,
+    cross_fit,
+    estimate_all,
+    recommend,
+)
 from mcjax.evaluation.report import Estimate, Report
 from mcjax.evaluation.weights import Weights, weigh
 from mcjax.logs.behavior import ESTIMATED, with_behavior
@@ -54,7 +61,7 @@ def evaluate(
     discount, confidence, return_range = _check_options(discount, confidence, return_range)
     checks.check_count("num_resamples", num_resamples, least=100, most=intervals.MAX_RESAMPLES)
     estimator = recommend(steps) if estimator is None else estimator
-    checks.check_choice("estimator", estimator, ESTIMATORS)
+    checks.check_choice("estimator", estimator, REPORTED_ESTIMATORS)
     random = np.random.default_rng(checks.check_count("seed", seed, least=0))
     target = policy_for(policy, episodes, steps)
     steps = with_behavior(steps, estimate_behavior)
@@ -65,7 +72,7 @@ def evaluate(
     # Weights of 0 and infinity are expected, and what they leave undefined is reported as such.
     with np.errstate(all="ignore"):
         order = random.permutation(len(steps.lengths))
-        weights, corrections, coverage = backend.side_by_side(
+        weights, corrections, coverage = threads.in_parallel(
             lambda: weigh(packed, steps, target.probs, discount),
             lambda: cross_fit(steps, target.probs, discount, order % 2 == 1),
             lambda: Coverage.of(steps, target.probs),

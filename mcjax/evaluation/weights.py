@@ -10,10 +10,10 @@ from jax import Array
 
 from mcjax.core.episodes import Episodes
 from mcjax.core.guards import unguarded
-from mcjax.core.packing import Lanes, Steps
+from mcjax.core.packing import Packing, Steps
 from mcjax.core.pytree import replace
 from mcjax.core.returns import returns
-from mcjax.core.rows import worked_out
+from mcjax.core.rows import as_arrays
 from mcjax.estimation.importance import importance_returns, log_ratios
 
 
@@ -31,7 +31,7 @@ class Weights(NamedTuple):
 @unguarded
 def weigh(episodes: Episodes, steps: Steps, target: np.ndarray, discount: float) -> Weights:
     """`episodes` must be `pack(steps)`."""
-    lanes = Lanes.holding(steps.lengths)
+    lanes = Packing.holding(steps.lengths)
     starts = lanes.places(steps.firsts)
     ratios, running, ends = _ratios(replace(episodes, size=None, labels=None), target)
 
@@ -46,7 +46,7 @@ def weigh(episodes: Episodes, steps: Steps, target: np.ndarray, discount: float)
 
 @jax.jit
 def _ratios(episodes: Episodes, target: Array) -> tuple[Array, Array, Array]:
-    ratios = jnp.where(episodes.mask, worked_out(log_ratios(episodes, target)), 0)
+    ratios = jnp.where(episodes.mask, as_arrays(log_ratios(episodes, target)), 0)
     # A sum from the start is a return with time reversed.
     return ratios, returns(ratios[::-1], 1, ends=episodes.starts[::-1])[::-1], episodes.ends
 

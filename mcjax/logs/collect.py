@@ -11,7 +11,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from mcjax.core import backend, checks
+from mcjax.backend import limits
+from mcjax.core import checks
 from mcjax.core.episodes import Episodes
 from mcjax.core.extras import import_extra
 from mcjax.core.labels import Labels
@@ -46,7 +47,7 @@ def collect(
     """
     gymnasium = import_extra("gymnasium", extra="gymnasium", needed_by="collect")
     checks.check_key(key)
-    num_episodes = checks.check_count("num_episodes", num_episodes, most=backend.MAX_STEP_SLOTS)
+    num_episodes = checks.check_count("num_episodes", num_episodes, most=limits.MAX_STEP_SLOTS)
     max_steps = checks.check_count("max_steps", max_steps)
     if isinstance(env_or_id, str):
         with make_by_id(gymnasium, env_or_id, make_options) as made:

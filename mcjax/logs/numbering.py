@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcjax.core.backend import MAX_PAIRS
+from mcjax.backend.limits import MAX_PAIRS
 from mcjax.logs.cells import BLANK, MISSING, TEXT, Cells
 
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")

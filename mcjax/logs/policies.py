@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mcjax.core import backend, checks
+from mcjax.backend import limits
+from mcjax.core import checks
 from mcjax.core.episodes import Episodes, host_steps
 from mcjax.core.labels import Labels
 from mcjax.core.packing import Steps
@@ -147,9 +148,7 @@ def _from_array(policy: Any, space: Space) -> np.ndarray:
             f"{space.num_states:,}: follow the order of labels.states, or give a table."
         )
     if array.ndim == 1:
-        whole = (
-            (array >= 0) & (array < backend.MAX_PAIRS) & (array == np.floor(array.astype(float)))
-        )
+        whole = (array >= 0) & (array < limits.MAX_PAIRS) & (array == np.floor(array.astype(float)))
         remedy = "give an action number for each state, or probabilities [states, actions]"
         checks.check_entries("policy", array, ~whole, remedy)
         num_actions = max(int(array.max()) + 1, space.num_actions)

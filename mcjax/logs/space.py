@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mcjax.core import backend
+from mcjax.backend import limits
 from mcjax.core.labels import Labels
 from mcjax.core.packing import Steps
 
@@ -25,9 +25,9 @@ class Space(NamedTuple):
 
 
 def check_size(num_states: int, num_actions: int) -> None:
-    if num_states * num_actions > backend.MAX_PAIRS:
+    if num_states * num_actions > limits.MAX_PAIRS:
         raise ValueError(
             f"{num_states:,} states x {num_actions:,} actions is above the limit of "
-            f"{backend.MAX_PAIRS:,} pairs. If their numbers have gaps, read the log with "
+            f"{limits.MAX_PAIRS:,} pairs. If their numbers have gaps, read the log with "
             "as_labels=('state', 'action')."
         )

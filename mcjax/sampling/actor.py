@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mcjax.core import backend, checks
+from mcjax.backend import compiler
+from mcjax.core import checks
 from mcjax.core.draws import call_with_key, fast_key, lookup, random_bits
 from mcjax.core.faults import Cause, Fault
 from mcjax.core.policies import uniform_policy
@@ -20,11 +21,11 @@ from mcjax.sampling.behavior import Behavior, WarmStarts
 # Which policy a lane follows at a step.
 BEHAVE, ACT_UNIFORMLY, FOLLOW_TARGET = 0, 1, 2
 
-# Bits of `Steps.flags` that only the sampler reads. The first two hold that choice.
+# Bits of `Transitions.flags` that only the sampler reads. The first two hold that choice.
 UNIFORM, ON_TARGET, FAULTY, BAD_START = 128, 256, 512, 1024
 
 
-class Steps(NamedTuple):
+class Transitions(NamedTuple):
     """Steps as they are sampled: `[lane]` arrays, or `[time, lane]` once stacked."""
 
     states: Array
@@ -88,14 +89,14 @@ class Actor:
     def observe(self, env_states: Any) -> Array:
         return jax.vmap(self.env.observe)(env_states).astype(jnp.int32)
 
-    def probability(self, steps: Steps) -> Array:
+    def probability(self, steps: Transitions) -> Array:
         """The probability that each step's action had."""
         rows = steps.states + self.env.num_states * ((steps.flags & (UNIFORM | ON_TARGET)) >> 7)
         return lookup(self._probs, rows * self.env.num_actions + steps.actions)
 
     def step(
         self, noise: Noise, env_states: Any, mode: Any = BEHAVE, forced: Array | None = None
-    ) -> tuple[Any, Steps, Array]:
+    ) -> tuple[Any, Transitions, Array]:
         """Return the next environment states, the step, and where it terminated.
 
         `mode` `[lane]` says which policy to follow. A lane that acts uniformly takes the action
@@ -110,7 +111,7 @@ class Actor:
             actions = jnp.where(mode == ACT_UNIFORMLY, forced, self._choose(bits, states))
         move = functools.partial(self._dynamics._step_many, env)
         if not self.on_tables:
-            move = functools.partial(backend.once, move)
+            move = functools.partial(compiler.materialized, move)
         following, rewards, terminated = move(*noise, env_states, actions)
         following = cast_like(following, env_states)
         rewards, next_states = rewards.astype(float), self.observe(following)
@@ -125,7 +126,7 @@ class Actor:
         flags |= FAULTY * faulty
         return (
             following,
-            Steps(states, actions, rewards, next_states, flags),
+            Transitions(states, actions, rewards, next_states, flags),
             terminated.astype(bool),
         )
 
@@ -141,12 +142,12 @@ class Actor:
             remaining -= half
         return place - first
 
-    def first_fault(self, steps: Steps) -> Fault:
+    def first_fault(self, steps: Transitions) -> Fault:
         """The earliest faulty step among `steps` `[time, lane]`."""
 
         def locate() -> Fault:
             place = jnp.argmax(faulty.ravel())
-            step = Steps._make(column.ravel()[place] for column in steps)
+            step = Transitions._make(column.ravel()[place] for column in steps)
             outside = (step.next_states < 0) | (step.next_states >= self.env.num_states)
             cause = jnp.where(outside, int(Cause.BAD_STATE), int(Cause.BAD_REWARD))
             cause = jnp.where(self._live[step.states], cause, int(Cause.NO_ACTION))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core import backend
+from mcjax.backend import compiler
 from mcjax.core.counts import Count
 from mcjax.core.draws import random_bits
 from mcjax.core.episodes import ACTIVE, CUT, FIRST, GOES_ON, OPEN, TERMINATED, Episodes, Metrics
@@ -23,7 +23,7 @@ from mcjax.sampling.actor import (
     FOLLOW_TARGET,
     Actor,
     Noise,
-    Steps,
+    Transitions,
     choose_lanes,
 )
 from mcjax.sampling.behavior import MOST_LEAST_STEPS, WarmStarts
@@ -52,7 +52,7 @@ class Tally(NamedTuple):
     cuts: Array
     flags: Array  # all the flags seen
 
-    def add(self, discount: Array, step: Steps) -> "Tally":
+    def add(self, discount: Array, step: Transitions) -> "Tally":
         recorded, fade = step.flags & ACTIVE != 0, jnp.where(step.flags & FIRST, 1, self.fade)
         return Tally(
             fade * discount,
@@ -68,7 +68,7 @@ class Filling(NamedTuple):
     num_rows: Array
     lanes: Lanes
     tally: Tally
-    steps: Steps
+    steps: Transitions
     finds: lookout.Finds | None
 
 
@@ -91,7 +91,7 @@ def sample(
     """
     key = jax.random.wrap_key_data(seed + jnp.stack([done.low, done.high]), impl="philox4x32")
     seeds = random_bits(key, (layout.rows // layout.block, 8))
-    num_rows, lanes, tally, steps, finds = backend.fused(_fill, seeds, actor, owed, layout)
+    num_rows, lanes, tally, steps, finds = compiler.fused(_fill, seeds, actor, owed, layout)
 
     # Looking for a fault takes a pass over the whole buffer.
     faulty = jnp.any(tally.flags & FAULTY != 0)
@@ -143,7 +143,7 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
         words = read_rows(seeds, number, 1)[0]
         starts, begin = block_of_starts(actor, words[3:6], shape)
 
-        def step(carry: Any, given: tuple[Noise, Any]) -> tuple[Any, Steps]:
+        def step(carry: Any, given: tuple[Noise, Any]) -> tuple[Any, Transitions]:
             (before, tally, find), (noise, drawn) = carry, given
             start = begin(drawn, noise, before.owed, before.age == 0)
             acting = choose_lanes(before.age == 0, start.env_states, before.env_states)
@@ -163,8 +163,8 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
         steps, finds = write_block(steps, block, row), write_entry(finds, find, turn)
         return Filling(row + layout.block, lanes, tally, steps, finds)
 
-    types = Steps(jnp.int32, jnp.int32, float, jnp.int32, jnp.int32)  # type: ignore[arg-type]
-    empty = Steps._make(jnp.zeros((layout.rows, layout.lanes), dtype) for dtype in types)
+    types = Transitions(jnp.int32, jnp.int32, float, jnp.int32, jnp.int32)  # type: ignore[arg-type]
+    empty = Transitions._make(jnp.zeros((layout.rows, layout.lanes), dtype) for dtype in types)
     tally = Tally(*jnp.zeros((2, layout.lanes)), *jnp.zeros((4, layout.lanes), jnp.int32))
     watched = isinstance(actor.behavior.starts, WarmStarts)
     finds = lookout.no_finds(actor, layout.lanes) if watched else None
@@ -197,7 +197,7 @@ def _share_again(lanes: Lanes) -> Lanes:
 
 def _step(
     actor: Actor, layout: Layout, lanes: Lanes, row: Array, noise: Noise, start: Start
-) -> tuple[Lanes, Steps]:
+) -> tuple[Lanes, Transitions]:
     """One step of all lanes. Idle ones keep restarting, so none steps on from a terminal state."""
     max_steps, behavior = actor.env.max_steps, actor.behavior
     active = recorded = _active(lanes, row < layout.window)

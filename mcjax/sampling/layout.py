@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from mcjax.core import backend
+from mcjax.backend import limits, sizes
 from mcjax.core.rows import BLOCK_ROWS
 from mcjax.envs.base import Env
 from mcjax.sampling.behavior import Behavior
@@ -35,7 +35,7 @@ class Needs(NamedTuple):
     def of(env: Env, behavior: Behavior, one_state: Any) -> "Needs":
         rows_a_cut = env.max_steps if behavior.follow_tails else None
         longest = behavior.longest_episode(env.max_steps)
-        return Needs(longest, backend.states_that_fit(one_state), rows_a_cut)
+        return Needs(longest, limits.states_that_fit(one_state), rows_a_cut)
 
 
 def whole_layout(num_episodes: int, needs: Needs) -> Layout:
@@ -50,30 +50,30 @@ def chunk_layout(num_pairs: int, needs: Needs, batch_size: int, *, exact: bool) 
 
     `batch_size` is that of every batch if `exact`, and otherwise a typical one.
     """
-    sizes, lanes, longest = backend.sizes(), _lanes(batch_size, needs), needs.longest
-    steps = max(sizes.chunk_rows * lanes, min(2 * num_pairs, 2**22))
+    chosen, lanes, longest = sizes.for_device(), _lanes(batch_size, needs), needs.longest
+    steps = max(chosen.chunk_rows * lanes, min(2 * num_pairs, 2**22))
     if needs.rows_a_cut:
         steps = min(steps, needs.states_that_fit * needs.rows_a_cut)
     rows = _round_up(max(steps // lanes, longest) + longest, lanes)
-    backend.check_buffer_size(rows * lanes, "Lower max_steps")
+    limits.check_buffer_size(rows * lanes, "Lower max_steps")
     chunk = Layout(lanes, rows, rows - longest)
     return min(chunk, whole_layout(batch_size, needs)) if exact else chunk
 
 
 def check_room(layout: Layout, needs: Needs, remedy: str) -> None:
-    backend.check_buffer_size(slots := layout.rows * layout.lanes, remedy)
+    limits.check_buffer_size(slots := layout.rows * layout.lanes, remedy)
     if needs.rows_a_cut:
-        backend.check_room_for_states(slots / needs.rows_a_cut / needs.states_that_fit, remedy)
+        limits.check_room_for_states(slots / needs.rows_a_cut / needs.states_that_fit, remedy)
 
 
 def _lanes(num_episodes: int, needs: Needs) -> int:
-    sizes = backend.sizes()
-    useful = max(num_episodes // sizes.episodes_a_lane, min(num_episodes, 16))
+    chosen = sizes.for_device()
+    useful = max(num_episodes // chosen.episodes_a_lane, min(num_episodes, 16))
     # Each lane needs room for the longest episode, so a generous max_steps means fewer lanes.
-    affordable = 2 * sizes.chunk_rows * sizes.lanes // needs.longest
+    affordable = 2 * chosen.chunk_rows * chosen.lanes // needs.longest
     # So does a large state, since a lane draws a start for each row of a block.
     affordable = max(min(affordable, needs.states_that_fit // BLOCK_ROWS), 1)
-    return 2 ** (min(sizes.lanes, useful, affordable).bit_length() - 1)
+    return 2 ** (min(chosen.lanes, useful, affordable).bit_length() - 1)
 
 
 def _round_up(rows: int, lanes: int) -> int:

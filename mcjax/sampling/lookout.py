@@ -8,7 +8,7 @@ from jax import Array
 
 from mcjax.core.draws import below
 from mcjax.core.episodes import ACTIVE, GOES_ON, OPEN, TERMINATED, Sightings
-from mcjax.sampling.actor import UNIFORM, Actor, Steps, choose_lanes
+from mcjax.sampling.actor import UNIFORM, Actor, Transitions, choose_lanes
 from mcjax.sampling.behavior import WarmStarts
 
 # A lane's blocks take turns to fill these.
@@ -28,7 +28,7 @@ def no_finds(actor: Actor, lanes: int) -> Finds:
 
 
 def watch(
-    find: Finds, actor: Actor, bits: Array, row: Array, rows: int, both: Any, step: Steps
+    find: Finds, actor: Actor, bits: Array, row: Array, rows: int, both: Any, step: Transitions
 ) -> Finds:
     """Consider one of `both` the states before and after a step, at a `row` of a block's `rows`.
 

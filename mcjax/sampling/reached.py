@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mcjax.core import backend
+from mcjax.backend import limits
 from mcjax.core.draws import below, lookup
 from mcjax.core.episodes import Sightings
 from mcjax.core.pytree import struct
@@ -27,7 +27,7 @@ class Reached:
     @staticmethod
     def nothing(num_states: int, one_state: Any) -> "Reached":
         """An empty store for states of the shapes and types of `one_state`."""
-        slots = min(num_states, backend.states_that_fit(one_state))
+        slots = min(num_states, limits.states_that_fit(one_state))
         leaves = [jnp.zeros((slots, *x.shape), x.dtype) for x in jax.tree.leaves(one_state)]
         empty = jnp.full(slots, -1, jnp.int32)
         return Reached(empty, leaves, jnp.zeros_like(empty), jnp.int32(0))

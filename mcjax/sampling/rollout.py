@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mcjax.core import backend, checks
+from mcjax.backend import compiler, limits
+from mcjax.core import checks
 from mcjax.core.counts import Count
 from mcjax.core.episodes import Episodes
 from mcjax.core.guards import unguarded
@@ -41,7 +42,7 @@ def rollout(key: Array, env: Env, policy: Any, *, num_episodes: int) -> Episodes
     """
     checks.check_key(key)
     check_settings(env)
-    backend.check_table_size(env.num_states, env.num_actions)
+    limits.check_table_size(env.num_states, env.num_actions)
     checks.check_integers("env", env)
     checks.check_integers("max_steps", env.max_steps)
     num_episodes = checks.check_count("num_episodes", num_episodes)
@@ -51,7 +52,7 @@ def rollout(key: Array, env: Env, policy: Any, *, num_episodes: int) -> Episodes
     needs = Needs.of(env, behavior, _one_state.eval_shape(env))
     whole = whole_layout(num_episodes, needs)
     remedy = "Ask for fewer episodes at a time, lower max_steps, or use train, which needs no room"
-    backend.check_buffer_size(num_episodes, remedy)
+    limits.check_buffer_size(num_episodes, remedy)
     traced = checks.is_tracing(key, env, behavior)
     rows = whole.rows if traced else max(_FIRST_STEP_SLOTS // whole.lanes, 1)
     while True:
@@ -85,4 +86,4 @@ def _rollout(
         rewards = jnp.where(episodes.fault.occurred, jnp.nan, episodes.rewards)
         return replace(episodes, rewards=rewards)
 
-    return backend.run_by_run(run)
+    return compiler.run_by_run(run)

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core import backend
+from mcjax.backend import compiler
 from mcjax.core.draws import fast_key, lookup, random_bits
 from mcjax.core.faults import TAIL_LIMIT, Cause, Fault
-from mcjax.sampling.actor import Actor, Noise, Steps, choose_lanes
+from mcjax.sampling.actor import Actor, Noise, Transitions, choose_lanes
 
 # The rest of an episode is dropped once the discount has shrunk it by this factor.
 NEGLIGIBLE = 1e-7
@@ -45,7 +45,7 @@ def follow_tails(
             (env_states, jnp.zeros_like(cut)),
         )
         seeds = random_bits(fast_key(seed), (len(cut),))
-        found, tails = backend.fused(lax.scan, follow_slot, fault, (seeds, packed, is_cut))
+        found, tails = compiler.fused(lax.scan, follow_slot, fault, (seeds, packed, is_cut))
         return Tails._make(jnp.where(cut, field.ravel()[places], 0) for field in tails), found
 
     return lax.cond(cut.any(), follow_all, lambda: (Tails(*jnp.zeros((3, *cut.shape))), fault))
@@ -63,7 +63,7 @@ def _follow(
         shrink, smallest = jnp.ones(()), 1 - jax.random.uniform(key, cut.shape)
     horizon = jnp.where(actor.discount < 1, jnp.log(smallest) / jnp.log(actor.discount), jnp.inf)
 
-    def step(lanes: tuple[Any, Array, Tails], noise: Noise) -> tuple[Any, Steps]:
+    def step(lanes: tuple[Any, Array, Tails], noise: Noise) -> tuple[Any, Transitions]:
         env_states, active, tails = lanes
         following, step, terminated = actor.step(noise, env_states)
         log_ratio: Any = 0

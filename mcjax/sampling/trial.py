@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core import backend
-from mcjax.core.draws import CHECKED, lookup, random_bits
+from mcjax.backend import compiler, limits
+from mcjax.core.draws import IN_BOUNDS, lookup, random_bits
 from mcjax.envs.base import Env
 from mcjax.sampling.actor import Actor, Noise, choose_lanes
 from mcjax.sampling.behavior import Behavior
@@ -42,7 +42,7 @@ class _Lanes(NamedTuple):
 def try_policy(env: Env, policy: Array, v: Array, num_steps: Any) -> Trial:
     """Follow `policy` `[S, A]` for `num_steps` in each lane, and set its returns beside `v`."""
     actor, key = Actor(env, Behavior(policy)), jax.random.key(0, impl="philox4x32")
-    width = min(LANES, max(backend.states_that_fit(env._state_types()) // _BLOCK, 1))
+    width = min(LANES, max(limits.states_that_fit(env._state_types()) // _BLOCK, 1))
     shape, v = (_BLOCK, width), jnp.nan_to_num(v)
 
     def step(lanes: _Lanes, given: tuple[Noise, Any]) -> tuple[_Lanes, tuple[Array, Array]]:
@@ -66,8 +66,8 @@ def try_policy(env: Env, policy: Array, v: Array, num_steps: Any) -> Trial:
     def add_block(number: Array, loop: tuple[_Lanes, Array]) -> tuple[_Lanes, Array]:
         words = random_bits(jax.random.fold_in(key, number), (5,))
         given = Noise.of_block(words, shape), actor.reset(words[3:], shape)
-        lanes, (states, fades) = backend.fused(lax.scan, step, loop[0], given)
-        return lanes, loop[1].at[states.ravel()].add(fades.ravel(), **CHECKED)
+        lanes, (states, fades) = compiler.fused(lax.scan, step, loop[0], given)
+        return lanes, loop[1].at[states.ravel()].add(fades.ravel(), **IN_BOUNDS)
 
     zero, blocks = jnp.zeros(width), jnp.int32(num_steps // _BLOCK)
     lanes = _Lanes(actor.blank_states(width), jnp.zeros(width, jnp.int32), zero, zero, (zero,) * 4)

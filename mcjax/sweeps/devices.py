@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mcjax.core import backend
+from mcjax.backend import compiler, threads
 from mcjax.storage.identity import digest
 from mcjax.sweeps.families import joined
 from mcjax.training.rounds import Job
@@ -36,17 +36,17 @@ def for_each_run(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function(job, *args)` as `(shared, own, *args)`, where all but `shared` are `[run, ...]`."""
 
     def on_one_device(shared: Job, cases: tuple[Any, ...]) -> Any:
-        return backend.map_runs(lambda case: function(joined(shared, case[0]), *case[1:]), cases)
+        return compiler.map_runs(lambda case: function(joined(shared, case[0]), *case[1:]), cases)
 
     @functools.wraps(function)
     def on_all(shared: Job, *cases: Any) -> Any:
         specs: dict[str, Any] = {"in_specs": (_EVERYWHERE, _BY_RUN), "out_specs": _BY_RUN}
         return jax.shard_map(on_one_device, mesh=_mesh(), check_vma=False, **specs)(shared, cases)
 
-    compiled = backend.tuned_jit(on_all)
+    compiled = compiler.tuned_jit(on_all)
 
     def call(*args: Any) -> Any:
-        with backend.partitioner():
+        with compiler.partitioner():
             return compiled(*args)
 
     return call
@@ -55,7 +55,7 @@ def for_each_run(function: Callable[..., Any]) -> Callable[..., Any]:
 def num_workers() -> int:
     """How many groups of runs are under way at once."""
     # With a second thread, the host measures one group while the devices run another.
-    return max(backend.num_threads() // jax.local_device_count(), 2)
+    return max(threads.num_threads() // jax.local_device_count(), 2)
 
 
 def owners(num_settings: int, num_seeds: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mcjax.core import backend
+from mcjax.backend import sizes
 from mcjax.core.counts import Count
 from mcjax.core.pytree import from_host, replace, to_host
 from mcjax.envs.mdp import follows_tables
@@ -39,10 +39,10 @@ class Program:
     def __init__(
         self, family: Family, names: list[str], seeds: np.ndarray, judges: dict[int, Judge] | None
     ) -> None:
-        env, sizes = family.jobs[0].env, backend.sizes()
+        env, chosen = family.jobs[0].env, sizes.for_device()
         self.family, self.names, self.seeds, self.pace = family, names, seeds, drivers.Pace()
         each = min(
-            max(sizes.group_pairs // (env.num_states * env.num_actions), 1), sizes.group_runs
+            max(chosen.group_pairs // (env.num_states * env.num_actions), 1), chosen.group_runs
         )
         self.capacity = each * jax.local_device_count()
         self.shared = devices.everywhere(family.shared)

@@ -12,7 +12,7 @@ from jax import Array
 
 from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.prediction import Prediction
-from mcjax.core import backend, memory
+from mcjax.backend import limits, memory
 from mcjax.core.pytree import replace
 from mcjax.storage.checkpoint import Checkpoint, by_name
 from mcjax.storage.files import check_savable
@@ -165,7 +165,7 @@ def _check_memory(
     groups = min(devices.num_workers(), num_seeds * sum(len(each.names) for each in programs))
     pairs = groups * max(each.capacity * each.family.jobs[0].num_pairs for each in programs)
     # A group holds its latest results beside its runs, and with a checkpoint a copy of those too.
-    working = backend.host_bytes(pairs * backend.BYTES_A_PAIR * (2 if resumable else 1.5))
+    working = limits.host_bytes(pairs * limits.BYTES_A_PAIR * (2 if resumable else 1.5))
     memory.check_room(
         records + working, "These runs", "Use fewer seeds, or split the grid, or merge states"
     )

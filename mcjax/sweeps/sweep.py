@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array
 
 from mcjax.algorithms.base import Algorithm
-from mcjax.core import backend, checks
+from mcjax.backend import threads
+from mcjax.core import checks
 from mcjax.core.guards import unguarded
 from mcjax.core.schedules import check_functions
 from mcjax.envs.base import Env
@@ -149,7 +150,7 @@ def _run(
     pending: set[Future[Group]] = set()
     unsaved = False
     try:
-        with progress_bar(total, progress, done) as bar, backend.Threads(workers) as pool:
+        with progress_bar(total, progress, done) as bar, threads.Threads(workers) as pool:
             while True:
                 for group in itertools.islice(waiting, workers - len(active)):
                     active[group], unsaved = group.episodes_at_point, True

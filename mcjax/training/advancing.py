@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core import backend
+from mcjax.backend import compiler
 from mcjax.core.rows import read_entry, write_entry
 from mcjax.training import stages
 from mcjax.training.rounds import Job, Run
@@ -59,7 +59,7 @@ def rounds(job: Job, run: Run, steps: Any, whole_only: Any, in_share: Any = Fals
     steps = jnp.where(in_share, jnp.inf, steps)
     loop = functools.partial(_while_steps_are_left, going, work, steps, run)
     # With one episode a round, dispatching each operation would cost more than running it.
-    return (backend.fused(loop) if getattr(job.algorithm, "sequential", False) else loop())[1]
+    return (compiler.fused(loop) if getattr(job.algorithm, "sequential", False) else loop())[1]
 
 
 def _stage_or_rounds(

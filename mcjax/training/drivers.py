@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from mcjax.algorithms.greedy import Greedy
-from mcjax.core import backend
+from mcjax.backend import compiler, threads
 from mcjax.core.counts import Count
 from mcjax.core.pytree import signature
 from mcjax.training import audit, result, stages
@@ -27,7 +27,7 @@ from mcjax.training.stages import NO_SHARE, SHARES
 # How long compiled code runs before the host looks at the clock, the progress bar and Ctrl-C.
 SLICE_SECONDS = 0.2
 
-start, conclude = backend.tuned_jit(Job.start), backend.tuned_jit(result.conclude)
+start, conclude = compiler.tuned_jit(Job.start), compiler.tuned_jit(result.conclude)
 _compiled: collections.deque[Any] = collections.deque(maxlen=64)
 
 
@@ -47,7 +47,7 @@ def run_in_slices(job: Job, run: Run, whole_only: bool) -> Iterator[Run]:
 
     XLA keeps a loop on one core, so threads take the work that can be done side by side.
     """
-    pool = backend.Threads(backend.num_threads())
+    pool = threads.Threads(threads.num_threads())
     try:
         _compile_ahead(job, run, pool)
         yield from (_in_parts if job.pooled else _in_stages)(job, run, whole_only, pool)
@@ -75,7 +75,7 @@ def _outlook(job: Job, run: Run, whole_only: Any) -> Array:
     return jnp.stack([stages.going(job, run, whole_only), stages.share_size(job, run) > 0])
 
 
-@backend.tuned_jit
+@compiler.tuned_jit
 def _share(job: Job, run: Run, steps: Any, whole_only: Any, share: Any) -> tuple[Run, Array]:
     in_share = jnp.not_equal(share, NO_SHARE)
     own_job, run = stages.fork(job, run, share) if stages.has_stages(job) else (job, run)
@@ -83,21 +83,21 @@ def _share(job: Job, run: Run, steps: Any, whole_only: Any, share: Any) -> tuple
     return run, _outlook(job, run, whole_only)
 
 
-@backend.tuned_jit
+@compiler.tuned_jit
 def _join(job: Job, before: Run, joined: Run, share: Run, whole_only: Any) -> tuple[Run, Array]:
     run = stages.join(job, before, joined, share)
     return run, _outlook(job, run, whole_only)
 
 
 def _in_parts(job: Job, run: Run, whole_only: bool, pool: Executor) -> Iterator[Run]:
-    threads, budget = backend.num_threads(), int(job.budget.exact())
+    cores, budget = threads.num_threads(), int(job.budget.exact())
     planned = int(run.totals.episodes.exact())
     going = planned == 0 or bool(_going(job, run))
     pending: collections.deque[Future[Batch]] = collections.deque()
     while going:
         # Until the first part is in, the size of the others is not known.
         largest = int(run.part_size)
-        while planned < budget and len(pending) < (threads + 1 if largest else 1):
+        while planned < budget and len(pending) < (cores + 1 if largest else 1):
             size = int(job.part_size(planned, largest))
             if whole_only and planned + size > budget:
                 break
@@ -129,11 +129,11 @@ def _conclude_and_audit(job: Job, run: Run) -> None:
         audit.gather(job.env, job.algorithm, blank, 0)
 
 
-_part = backend.tuned_jit(Job.part)
+_part = compiler.tuned_jit(Job.part)
 _going = jax.jit(Job.going)
 
 
-@backend.tuned_jit
+@compiler.tuned_jit
 def _absorb(job: Job, run: Run, batch: Batch) -> tuple[Run, Array]:
     run = job.absorb(run, batch)
     return run, job.going(run)

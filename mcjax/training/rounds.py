@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from mcjax.algorithms.base import Algorithm, Estimates, MonteCarlo, full_estimates
-from mcjax.core import backend, rows
+from mcjax.backend import sizes
+from mcjax.core import rows
 from mcjax.core.counts import Count
 from mcjax.core.episodes import ACTIVE, TERMINATED, Episodes
 from mcjax.core.faults import Fault
@@ -108,7 +109,7 @@ class Job:
 
         Each pays for several passes over the tables, so with large tables they start large.
         """
-        least = largest // max(backend.sizes().part_steps // (4 * self.num_pairs), 1)
+        least = largest // max(sizes.for_device().share_steps // (4 * self.num_pairs), 1)
         return xp.minimum(xp.maximum(done, least), largest) + FIRST_BATCH * (largest == 0)
 
     def part(self, done: Count, size: Array) -> Batch:
@@ -156,7 +157,7 @@ class Job:
 
     def _fitting(self, totals: Totals) -> Array:
         """How many episodes like those so far make a part that is worth a thread's while."""
-        steps = max(backend.sizes().part_steps, 8 * self.num_pairs)
+        steps = max(sizes.for_device().share_steps, 8 * self.num_pairs)
         work = totals.steps.approximate() + totals.unrecorded_steps
         length = work / totals.episodes.approximate()
         return jnp.maximum(steps / jnp.maximum(length, 1), FIRST_BATCH).astype(jnp.int32)

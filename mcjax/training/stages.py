@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mcjax.algorithms.control import Control
-from mcjax.core import backend
+from mcjax.backend import sizes
 from mcjax.core.counts import Count
 from mcjax.core.pytree import replace
 from mcjax.training.history import Totals
@@ -30,8 +30,8 @@ def has_stages(job: Job) -> bool:
     return (
         joinable
         and not judged_often
-        and backend.on_cpu()
-        and job.num_pairs <= backend.MOST_STAGED_PAIRS
+        and sizes.on_cpu()
+        and job.num_pairs <= sizes.MOST_STAGED_PAIRS
     )
 
 
@@ -43,7 +43,7 @@ def share_size(job: Job, run: Run) -> Array:
     length = jnp.ceil(run.totals.steps.approximate() / jnp.maximum(done, 1))
     # A join passes over the tables, as a round does, so a share should have many rounds.
     work, floor = batch * length + job.num_pairs, 16 * job.num_pairs
-    least, most = (jnp.ceil((steps + floor) / work) for steps in backend.SHARE_STEPS)
+    least, most = (jnp.ceil((steps + floor) / work) for steps in sizes.STAGE_SHARE_STEPS)
     batches = jnp.minimum(jnp.floor(job.algorithm.lag * done / SHARES / batch), most)
     # A huge batch would overflow the stage's count of episodes.
     return jnp.int32(batches) * batch * ((batches >= least) & (batch <= 2**24))

@@ -29,7 +29,7 @@ class Rule:
         if not checks.is_traced(self.rounds):
             checks.check_count("rounds", self.rounds)
         if hasattr(self, "tolerance"):
-            checks.check_size("tolerance", self.tolerance)
+            checks.check_not_negative("tolerance", self.tolerance)
 
 
 @struct
@@ -65,7 +65,7 @@ class StandardError(Rule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.check_size("min_episodes", self.min_episodes)
+        checks.check_not_negative("min_episodes", self.min_episodes)
 
     def holds(self, before: Estimates, after: Estimates) -> Array:
         if after.q_stderr is None or after.q_effective_size is None:

@@ -9,7 +9,8 @@ from jax import Array
 from mcjax.algorithms.base import Algorithm, MonteCarlo
 from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.prediction import Prediction
-from mcjax.core import backend, checks
+from mcjax.backend import compiler, limits
+from mcjax.core import checks
 from mcjax.core.counts import Count
 from mcjax.core.guards import unguarded
 from mcjax.core.pytree import replace
@@ -123,8 +124,8 @@ def make_job(
     """Check the arguments of `train`."""
     checks.check_key(key)
     check_settings(env)
-    backend.check_table_size(env.num_states, env.num_actions)
-    backend.check_room_to_learn(env.num_states * env.num_actions)
+    limits.check_table_size(env.num_states, env.num_actions)
+    limits.check_room_to_learn(env.num_states * env.num_actions)
     _check_part("algorithm", algorithm, Algorithm, "mcjax.OnPolicyControl()")
     if isinstance(algorithm, MonteCarlo):
         algorithm.check(env)
@@ -156,7 +157,7 @@ def _check_part(name: str, part: object, kind: type, example: str) -> None:
 
 @jax.jit
 def _train_traced(job: Job) -> Result:
-    run = backend.run_by_run(run_whole, job)
+    run = compiler.run_by_run(run_whole, job)
     return with_counts(conclude(job, run)[0], Count.saturated)
 
 
