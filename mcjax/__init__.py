@@ -1,31 +1,39 @@
 """Tabular Monte Carlo reinforcement learning in JAX."""
 
 from mcjax import envs, plot
-from mcjax.algorithms.base import Algorithm, Estimates
 from mcjax.algorithms.exploring_starts import ExploringStarts
 from mcjax.algorithms.mc_basic import MCBasic
 from mcjax.algorithms.off_policy_control import OffPolicyControl
 from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.on_policy_control import OnPolicyControl
 from mcjax.algorithms.prediction import Prediction
+from mcjax.algorithms.protocol import Algorithm, Traits
 from mcjax.core import schedules
 from mcjax.core.episodes import Episode, Episodes
 from mcjax.core.labels import Labels
 from mcjax.core.policies import epsilon_greedy, greedy, uniform_policy
 from mcjax.core.pytree import static, struct
 from mcjax.core.returns import returns
+from mcjax.core.rows import only_if
+from mcjax.core.trajectory import Step, Trajectory
 from mcjax.envs import MDP, Env
 from mcjax.envs.check import check_env
 from mcjax.envs.gymnasium import from_gymnasium
+from mcjax.estimation.averaging import add_returns
 from mcjax.estimation.importance import importance_ratios, importance_returns
+from mcjax.estimation.sequential import add_return
+from mcjax.estimation.table import Table
 from mcjax.estimation.updates import sample_average_update, weighted_update
 from mcjax.evaluation.evaluate import evaluate
+from mcjax.evaluation.fit import Fit, fit
 from mcjax.evaluation.report import Estimate, Report
 from mcjax.exact import Solution, exact_values, solve
 from mcjax.logs.collect import collect
 from mcjax.logs.policies import Policy, read_policy
 from mcjax.logs.reading import read_episodes
 from mcjax.logs.writing import to_frame, write_episodes
+from mcjax.results.estimates import Estimates
+from mcjax.results.result import Result
 from mcjax.sampling.behavior import Behavior
 from mcjax.sampling.rollout import rollout
 from mcjax.storage.checkpoint import Interrupted
@@ -34,8 +42,6 @@ from mcjax.sweeps.curves import Curve
 from mcjax.sweeps.labelled import Sweep
 from mcjax.sweeps.sweep import sweep
 from mcjax.training import stop
-from mcjax.training.fit import Fit, fit
-from mcjax.training.result import Result
 from mcjax.training.train import train
 
 __all__ = [
@@ -61,7 +67,13 @@ __all__ = [
     "Report",
     "Result",
     "Solution",
+    "Step",
     "Sweep",
+    "Table",
+    "Traits",
+    "Trajectory",
+    "add_return",
+    "add_returns",
     "check_env",
     "collect",
     "envs",
@@ -74,6 +86,7 @@ __all__ = [
     "importance_ratios",
     "importance_returns",
     "load",
+    "only_if",
     "plot",
     "read_episodes",
     "read_policy",

@@ -1,1 +1,1 @@
-"""One file an algorithm, each with `init`, `behavior` and `update`."""
+"""One file an algorithm. `protocol.py` says what an algorithm is."""

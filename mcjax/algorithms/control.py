@@ -1,227 +1,212 @@
-"""Generalised policy iteration on running means, and the aids that make it find the optimum."""
+"""What the three running-mean control algorithms share beyond the book.
 
-import dataclasses
-from typing import Any, Self
+That is their settings, their use of two cores, their standard errors and their diagnosis.
+"""
+
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from mcjax.algorithms.base import Estimates, as_values
-from mcjax.algorithms.greedy import LARGEST_BATCH, ControlState, Greedy
-from mcjax.algorithms.steps import add_one_return, pair_visits
+from mcjax.algorithms import checking
+from mcjax.algorithms.aids import cut_episodes, forgetting
+from mcjax.algorithms.aids.loops import leave_loops
+from mcjax.algorithms.control_state import ControlState
+from mcjax.algorithms.protocol import Algorithm, Traits
+from mcjax.backend import compiler, sizes
 from mcjax.core import checks
-from mcjax.core.episodes import ACTIVE, Episodes
-from mcjax.core.policies import under_policy
-from mcjax.core.pytree import assign, replace, static, struct
-from mcjax.core.rows import read_entry
-from mcjax.core.schedules import Schedule, as_schedule, value_at
+from mcjax.core.episodes import Episodes, Metrics
+from mcjax.core.guards import unguarded
+from mcjax.core.policies import as_policy
+from mcjax.core.pytree import assign, replace
+from mcjax.core.rows import only_if
+from mcjax.core.schedules import Schedule, as_schedule
+from mcjax.diagnosis.audit import Audit, Readings
+from mcjax.diagnosis.signs import control_signs
 from mcjax.envs.base import Env
-from mcjax.estimation.averaging import add_returns
-from mcjax.estimation.sequential import Change, walk_back
-from mcjax.estimation.table import Table, with_bias
-from mcjax.estimation.updates import weighted_update
 from mcjax.estimation.visits import VISIT_RULES
+from mcjax.results.estimates import Estimates
+from mcjax.results.result import Result
+from mcjax.sampling.reached import Reached
 
 SMALLEST_BATCH = 64
 
-# An entry whose returns have faded this much more than is usual has no standard error.
-_STALE = 0.03
+NO_AIDS: dict[str, Any] = {
+    "forgetting": 0,
+    "smoothing": None,
+    "ties": "keep",
+    "at_cut": "keep",
+    "batch_growth": 0,
+    "lag": 0,
+    "sequential": True,
+}
 
 
-@struct
-class Control(Greedy):
-    """Average each batch's returns into Q, then make the policy greedy.
+class Control(Algorithm[ControlState]):
+    """A subclass lists these settings as its fields. `ExploringStarts` describes them."""
 
-    Args:
-        visits: `"first"`, `"every"` or `"initial"`.
-        step_size: None for means, or a number or schedule for `Q += step_size * (G - Q)`.
-        forgetting: a return from episode n has weight `n ** forgetting`, since old returns came
-            from worse policies. 0 gives plain means. It has no effect with a `step_size`.
-        smoothing: the reported Q is an average over about this last share of the run. One lucky
-            return can make a poor action the best until the next update, and should not be the
-            last word. None reports the last Q.
-        batch_growth: after n episodes an update takes `batch_growth * sqrt(n)`, and at least 64;
-            more on a large table. Larger batches run faster, but let one unlucky policy spoil more
-            of the data.
-        lag: a long run goes in stages of up to this share of the episodes so far. Two cores
-            work on a stage, and see each other's returns when it ends. 0, or a `step_size`, keeps
-            the run on one core.
-        sequential: update and improve at every step of one episode at a time, as the pseudocode
-            does. `batch_growth` and `lag` then have no effect.
-    """
-
-    _: dataclasses.KW_ONLY
-    visits: str = "first"
+    visits: str
     step_size: Schedule | None = None
-    forgetting: float = 5.0
-    smoothing: Any = 0.06
-    batch_growth: float = 2.0
-    lag: float = 0.12
-    sequential: bool = static(False)
-    typical_batch_size = 256
+    initial_q: ArrayLike
+    initial_policy: ArrayLike | None
+    forgetting: float
+    smoothing: ArrayLike | None
+    ties: str
+    at_cut: str
+    batch_growth: float
+    lag: float
+    sequential: bool
+    warm_up: ArrayLike | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.check_choice("visits", self.visits, VISIT_RULES)
-        checks.check_not_negative("forgetting", self.forgetting)
-        checks.check_not_negative("batch_growth", self.batch_growth)
-        checks.check_fraction("lag", self.lag)
+    def evaluated_policy(self, state: ControlState) -> Array:
+        """The policy whose values Q estimates."""
+        return state.policy
+
+    def epsilon_in_q(self, state: ControlState) -> ArrayLike:
+        """How often that policy acts at random."""
+        return 0.0
+
+    def with_aids(self, state: ControlState, env: Env) -> ControlState:
+        """A first state, with room for what the aids keep."""
+        state = cut_episodes.prepare(state, env, self.at_cut)
+        if not self._order_is_free:  # then cut returns fade fast enough by themselves
+            state = replace(state, cuts=None)
         if self.smoothing is not None:
-            checks.check_fraction("smoothing", self.smoothing)
-            assign(self, smoothing=as_values("smoothing", self.smoothing))
-        if self.step_size is not None:
-            assign(self, step_size=as_schedule("step_size", self.step_size))
+            state = replace(state, smoothed=(state.q.mean, jnp.zeros_like(state.q.mean)))
+        if self.warm_up is not None:
+            state = replace(state, reached=Reached.nothing(env.num_states, env._state_types()))
+        return state
 
-    @classmethod
-    def textbook(cls, **options: Any) -> Self:
-        """The pseudocode, with every aid turned off. `options` are the constructor's."""
-        plain = {"forgetting": 0, "smoothing": None, "batch_growth": 0, "lag": 0}
-        return cls(**{**plain, "sequential": True, "ties": "keep", "at_cut": "keep", **options})
+    def after_episode(self, state: ControlState) -> ControlState:
+        """Count the episode that `learn` has taken. Without aids, that is all."""
+        one, before = jnp.int32(1), state
+        fade = self.step_size is None and self.forgetting > 0
+        q = only_if(
+            fade, lambda q: forgetting.forget(replace(before, q=q), one, self.forgetting).q, state.q
+        )
+        state = replace(state, q=q, num_episodes=state.num_episodes + one)
+        return forgetting.smooth(state, one, self.smoothing)
 
-    def blank_state(self, env: Env) -> ControlState:
-        state = super().blank_state(env)
-        q = Table.empty(state.legal.shape, self.initial_q, sticky=self.step_size is not None)
-        smoothed = None if self.smoothing is None else (q.mean, jnp.zeros_like(q.mean))
-        # Constant steps forget fast enough by themselves, and one step at a time has no batch.
-        return replace(state, q=q, smoothed=smoothed, cuts=state.cuts if self.joinable else None)
+    @property
+    def _order_is_free(self) -> bool:
+        return self.step_size is None and not self.sequential
 
-    def batch_size(self, state: ControlState, asked: int | None) -> Array | int:
-        if asked or self.sequential:
-            return super().batch_size(state, asked)
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            chunks=True,
+            lag=self.lag if self._order_is_free else None,
+            # Warm starts and the steps after a cut need the lanes' sampler.
+            sequential=self.sequential and self.at_cut == "keep" and self.warm_up is None,
+            typical_batch_size=256,
+        )
+
+    def next_batch_size(self, state: ControlState, asked: int | None) -> Array | int | None:
+        if asked or self.traits.sequential:
+            return asked
+        if self.sequential:
+            return 1
         done = state.num_episodes.approximate()
         # Each update passes over the whole table, so a large one needs large batches sooner.
         worth_a_pass = jnp.minimum(done / 16, state.policy.size / 256)
         wanted = self.batch_growth * jnp.maximum(jnp.sqrt(done), worth_a_pass)
-        return jnp.clip(wanted, SMALLEST_BATCH, LARGEST_BATCH).astype(jnp.int32)
+        return jnp.clip(wanted, SMALLEST_BATCH, sizes.LARGEST_BATCH).astype(jnp.int32)
 
-    def evaluate(self, state: ControlState, episodes: Episodes) -> ControlState:
-        before, count = state.num_episodes, episodes.metrics.num_episodes
-        step_size = None if self.step_size is None else value_at(self.step_size, before)
-        learn = self._learn_in_order if self.sequential else self.learn
-        state = replace(state, reached=state.reached and state.reached.adding(episodes.sightings))
-        state, episodes = self.noticing_loops(state, episodes)
-        state = learn(self._faded(state, count), episodes, step_size)
-        state = self.settled(replace(state, num_episodes=before + count))
-        latest = state.values, count * state.q.has_weight
-        return replace(state, smoothed=state.smoothed and weighted_update(*state.smoothed, *latest))
+    def update(self, state: ControlState, episodes: Episodes) -> tuple[ControlState, Metrics]:
+        return checking.checked_update(self, state, episodes)
 
-    def _faded(self, state: ControlState, count: Array) -> ControlState:
-        """The state with the weights that its returns will have after `count` more episodes."""
-        log_growth = jnp.log1p(count / jnp.maximum(state.num_episodes.approximate(), 1))
-        if self.step_size is None:
-            fade = -self.forgetting * log_growth
-            state = replace(
-                state, q=state.q.faded(fade), cuts=state.cuts and state.cuts.faded(fade)
-            )
-        if state.smoothed is None:
-            return state
-        kept = jnp.where(count > 0, jnp.exp(-log_growth / self.smoothing), 1)
-        return replace(state, smoothed=(state.smoothed[0], kept * state.smoothed[1]))
-
-    def learn(self, state: ControlState, episodes: Episodes, step_size: Any) -> ControlState:
-        """Average a batch's returns into Q."""
-        visits = pair_visits(episodes, state.policy, self.visits)
-        returns = self.returns(state, episodes)
-        q = add_returns(state.q, visits, returns, num_rows=episodes.num_rows, step_size=step_size)
-        return replace(
-            state, q=q, cuts=self.with_cuts_of(state.cuts, state, episodes, visits, None)
-        )
-
-    def improve(self, state: ControlState) -> ControlState:
-        if self.sequential:
-            return state
-        return replace(state, policy=self.improved(state, state.values))
-
-    def log_ratio(self, target_prob: Array, behavior_prob: Array) -> Array:
-        """How a step changes the weight of the steps before it. On-policy it does not."""
-        return jnp.zeros(())
-
-    def _learn_in_order(
-        self, state: ControlState, episodes: Episodes, step_size: Any
-    ) -> ControlState:
-        def visit(tables: list[Any], step: Any, log_weight: Array) -> tuple[list[Change], Array]:
-            (q, policy, used), (here, action, behavior_prob, counted, value) = tables, step
-            learned = add_one_return(q, (here, action), counted, value, log_weight, step_size)
-            values, current, legal = read_entry((q.mean, policy, state.legal), here)
-            taken = jnp.arange(len(values)) == action
-            values = jnp.where(taken, learned.values.mean, values)
-            improved = jnp.where(counted, self.greedy_policy(values, current, legal), current)
-            log_weight += self.log_ratio(jnp.where(taken, improved, 0).sum(), behavior_prob)
-            return [learned, Change((here,), improved), Change((), used and used + 1)], log_weight
-
-        counted = pair_visits(episodes, state.policy, self.visits).counted
-        returns = self.returns(state, episodes)
-        columns = episodes.states, episodes.actions, episodes.behavior_probs, counted, returns
-        # Off-policy, a step that does not count still changes the weight.
-        needed = counted if state.steps_used is None else episodes.flagged(ACTIVE)
-        tables = [state.q, state.policy, state.steps_used]
-        q, policy, used = walk_back(visit, tables, [2, 1, 0], episodes, columns, needed)
-        return replace(state, q=q, policy=policy, steps_used=used)
-
-    @property
-    def joinable(self) -> bool:
-        """Whether the order of the returns is free, so that `join` can pool them."""
-        return self.step_size is None and not self.sequential
-
-    def skipping(self, state: ControlState, count: Array) -> ControlState:
-        """The state after `count` more episodes, whose returns it does not get."""
-        return replace(self._faded(state, count), num_episodes=state.num_episodes + count)
+    def fork(self, state: ControlState, skipped: Array) -> ControlState:
+        state = forgetting.forget(state, skipped, self.forgetting)
+        state = replace(state, num_episodes=state.num_episodes + skipped)
+        return forgetting.fade_smoothed(state, skipped, self.smoothing)
 
     def join(self, base: ControlState, earlier: ControlState, later: ControlState) -> ControlState:
-        """All the returns of two states that went on from `base`. `later` skipped `earlier`'s."""
         base, earlier = (
-            self.skipping(state, state.num_episodes.until(later.num_episodes))
+            self.fork(state, state.num_episodes.until(later.num_episodes))
             for state in (base, earlier)
         )
         state = replace(later, q=later.q.merge(earlier.q).without(base.q))
         if later.cuts and earlier.cuts and base.cuts:
-            cuts = later.cuts.merge(earlier.cuts).merge(base.cuts, -1)
-            state = self.settled(replace(state, cuts=cuts))
+            state = replace(state, cuts=later.cuts.merge(earlier.cuts).merge(base.cuts, -1))
+            state = cut_episodes.correct_means(state, self.evaluated_policy(state))
         if later.reached and earlier.reached:
             state = replace(state, reached=earlier.reached.merge(later.reached))
-        if later.smoothed and earlier.smoothed and base.smoothed:
-            both = weighted_update(*later.smoothed, *earlier.smoothed)
-            mean, weight = weighted_update(*both, base.smoothed[0], -base.smoothed[1])
-            # With little smoothing, nothing is left of `earlier`, which `later` never saw.
-            mean = jnp.where(earlier.q.has_weight & (earlier.smoothed[1] == 0), state.values, mean)
-            state = replace(state, smoothed=(mean, weight))
         if later.steps_used and earlier.steps_used and base.steps_used:
             used = later.steps_used + earlier.steps_used + -base.steps_used
             state = replace(state, steps_used=used)
-        return state
+        return self.improve(forgetting.join_smoothed(state, base, earlier))
 
-    def noise(self, state: ControlState) -> Array:
-        if self.step_size is not None:
-            return state.q.stderr_of_steps
-        freshness = self._freshness(state)
-        return jnp.where(freshness > _STALE, state.q.stderr / jnp.sqrt(freshness), jnp.nan)
+    @unguarded
+    def estimates(self, state: ControlState) -> Estimates:
+        q = state.values if state.smoothed is None else state.smoothed[0]
+        stderr, size = self._noise(state), state.q.effective_size
+        if self.step_size is None:
+            stderr = forgetting.with_drift(state, stderr, self.forgetting, self.smoothing)
+            size *= forgetting.freshness(state.q, self.forgetting)
+        q = jnp.where(state.q.has_weight, q, jnp.nan)
+        stderr = cut_episodes.with_their_error(state, q, stderr, self.evaluated_policy(state))
+        # One return at a time cannot be pooled by episode.
+        known = None if self.sequential and self.visits == "every" else stderr
+        found = Estimates(q, visits=state.q.visits, q_stderr=known, q_effective_size=size)
+        return found.under(state.argmax(q, self.ties))
 
-    def _freshness(self, state: ControlState) -> Array:
-        """The spread of old returns says nothing of today's policy, so they count for less."""
-        usual = (self.forgetting + 1) / (2 * self.forgetting + 1)
-        return jnp.minimum(2 * state.q.typical_weight / usual, 1)
-
-    def measured(self, state: ControlState) -> tuple[Array, Array, Array]:
-        latest, stderr, size = super().measured(state)
-        q = latest if state.smoothed is None else state.smoothed[0]
-        if self.step_size is not None:
-            return q, stderr, size
-        freshness = self._freshness(state)
-        if state.smoothed is not None:
-            # A mean that is still moving is off by its speed times its delay.
-            delays = jnp.maximum(self.smoothing * (self.forgetting + 1) * freshness, 1e-3)
-            stderr = with_bias(stderr, (latest - q) / delays)
-        return q, stderr, size * freshness
-
-    def recent_gain(self, state: ControlState) -> Array:
-        before = state.values if state.smoothed is None else state.smoothed[0]
-        return under_policy(state.policy, state.values) - under_policy(
-            self.improved(state, jnp.where(state.q.has_weight, before, jnp.nan)), before
+    def final_estimates(
+        self, state: ControlState, env: Env, key: Array, num_steps: Array
+    ) -> Estimates:
+        found = self.estimates(state)
+        return (
+            found if self.ties == "keep" else leave_loops(found, key, env, state.reached, num_steps)
         )
 
-    def estimates(self, state: ControlState) -> Estimates:
-        estimates = super().estimates(state)
-        if self.sequential and self.visits == "every":
-            # One return at a time cannot be pooled by episode.
-            return replace(estimates, q_stderr=None, v_stderr=None)
-        return estimates
+    def _noise(self, state: ControlState) -> Array:
+        """`[S, A]`: the part of Q's error that comes from the spread of its returns."""
+        if self.step_size is None:
+            return forgetting.recent_stderr(state.q, self.forgetting)
+        return state.q.stderr_of_steps
+
+    @compiler.quick_jit
+    def _readings(self, state: ControlState) -> Readings:
+        best = state.argmax(state.values, self.ties)
+        gain = forgetting.recent_gain(state, self.ties)
+        return Readings.of(self._noise(state), gain, best, state.q, self.epsilon_in_q(state))
+
+    def diagnose(self, env: Env, result: Result) -> list[str]:
+        more_data = "Raise num_episodes."
+        if self.sequential:
+            more_data = "Raise num_episodes, or use the defaults in place of textbook()."
+        elif self.step_size is not None:
+            more_data = "Raise num_episodes, and lower step_size or leave it out."
+        # These signs make Q itself unsound, and then an audit would blame the wrong cause.
+        signs = control_signs(env, result, self.at_cut, self.sequential, self.warm_up)
+        return signs or Audit(env, result, self._readings(result.state), more_data).causes()
+
+    def __post_init__(self) -> None:
+        checks.check_choice("visits", self.visits, VISIT_RULES)
+        checks.check_not_negative("forgetting", self.forgetting)
+        checks.check_not_negative("batch_growth", self.batch_growth)
+        checks.check_fraction("lag", self.lag)
+        read_greedy_settings(self)
+        for name in ("smoothing", "warm_up"):
+            if (share := getattr(self, name)) is not None:
+                checks.check_fraction(name, share)
+                assign(self, **{name: checking.as_floats(name, share)})
+        if self.step_size is not None:
+            assign(self, step_size=as_schedule("step_size", self.step_size))
+
+    def check_task(self, env: Env) -> None:
+        check_greedy_settings(self, env)
+
+
+def read_greedy_settings(algorithm: Any) -> None:
+    """Check the settings that MC Basic has too, and store each array as one leaf."""
+    checks.check_choice("ties", algorithm.ties, ("split", "keep"))
+    checks.check_choice("at_cut", algorithm.at_cut, ("bootstrap", "keep"))
+    assign(algorithm, initial_q=checking.as_floats("initial_q", algorithm.initial_q))
+    assign(algorithm, initial_policy=checking.as_leaf("initial_policy", algorithm.initial_policy))
+
+
+def check_greedy_settings(algorithm: Any, env: Env) -> None:
+    checking.check_initial_q(algorithm.initial_q, env)
+    if algorithm.initial_policy is not None:
+        as_policy("initial_policy", algorithm.initial_policy, env.legal_actions, env.live_states)

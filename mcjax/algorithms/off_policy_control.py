@@ -1,28 +1,39 @@
-"""Off-policy control by weighted importance sampling (Sutton and Barto, section 5.7)."""
+"""Off-policy control by weighted importance sampling (Sutton and Barto, section 5.7).
+
+`learn` is the book's loop over one episode, which `textbook()` runs. `accumulate` and `improve` do
+the same for a batch at once, with the aids.
+"""
 
 from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from mcjax.algorithms.greedy import ControlState
-from mcjax.algorithms.on_policy_control import Soft
-from mcjax.algorithms.steps import check_behavior_probs, check_coverage, pair_visits
-from mcjax.core import checks
+from mcjax.algorithms import checking
+from mcjax.algorithms.aids import cut_episodes
+from mcjax.algorithms.aids.forgetting import forget, smooth
+from mcjax.algorithms.aids.warm_starts import SHRINKING_EPSILON, remember_states, warm_starts
+from mcjax.algorithms.control import NO_AIDS, Control
+from mcjax.algorithms.control_state import ControlState
 from mcjax.core.counts import Count
-from mcjax.core.episodes import ACTIVE, Episodes
-from mcjax.core.policies import as_policy
-from mcjax.core.pytree import assign, replace, struct
-from mcjax.core.rows import Column, Lazy, count_true
-from mcjax.core.schedules import Schedule
+from mcjax.core.episodes import ACTIVE, Episodes, Metrics
+from mcjax.core.policies import as_policy, soften
+from mcjax.core.pytree import assign, replace, static, struct
+from mcjax.core.rows import Column, Lazy, count_true, only_if, read_entry
+from mcjax.core.schedules import Schedule, as_schedule, value_at
+from mcjax.core.trajectory import Step, Trajectory
 from mcjax.envs.base import Env
 from mcjax.estimation.averaging import add_returns
 from mcjax.estimation.importance import Weighted, importance_returns, log_ratios
+from mcjax.estimation.sequential import add_return, argmax_at, learn_in_order
+from mcjax.estimation.table import Table
+from mcjax.estimation.visits import find_visits
 from mcjax.sampling.behavior import Behavior
 
 
 @struct
-class OffPolicyControl(Soft):
+class OffPolicyControl(Control):
     """Learn the greedy policy's Q from the episodes of a soft policy.
 
     A return counts with the importance ratio of the steps after it, so an episode teaches only
@@ -31,87 +42,157 @@ class OffPolicyControl(Soft):
     Args:
         epsilon: the behaviour is epsilon-greedy in Q, unless `behavior` is given.
         behavior: a fixed policy `[S, A]` that gives every legal action some probability.
-        options: those of `OnPolicyControl`, but for `step_size`.
+
+    `OnPolicyControl` and `ExploringStarts` describe the other arguments.
     """
 
-    behavior_policy: Any = None
+    epsilon: Schedule
+    behavior_policy: ArrayLike | None
+    visits: str
+    initial_q: ArrayLike
+    initial_policy: ArrayLike | None
+    forgetting: float
+    smoothing: ArrayLike | None
+    ties: str
+    at_cut: str
+    batch_growth: float
+    lag: float
+    sequential: bool = static()
+    warm_up: ArrayLike | None
 
+    # It is written out because a field named `behavior` would hide the method.
     def __init__(
-        self, epsilon: Schedule | None = None, *, behavior: Any = None, **options: Any
+        self,
+        epsilon: Schedule | None = SHRINKING_EPSILON,
+        *,
+        behavior: ArrayLike | None = None,
+        visits: str = "first",
+        step_size: None = None,
+        initial_q: ArrayLike = 0.0,
+        initial_policy: ArrayLike | None = None,
+        forgetting: float = 5.0,
+        smoothing: ArrayLike | None = 0.06,
+        ties: str = "split",
+        at_cut: str = "bootstrap",
+        batch_growth: float = 2.0,
+        lag: float = 0.12,
+        sequential: bool = False,
+        warm_up: ArrayLike | None = 0.5,
     ) -> None:
-        if options.get("step_size") is not None:
+        if step_size is not None:
             raise ValueError(
                 "OffPolicyControl weighs its returns, and takes no step_size: use forgetting."
             )
-        Soft.__init__(self, *(() if epsilon is None else (epsilon,)), **options)
-        assign(
-            self,
-            behavior_policy=None if behavior is None else checks.as_array("behavior", behavior),
-        )
+        epsilon = as_schedule("epsilon", SHRINKING_EPSILON if epsilon is None else epsilon)
+        assign(self, epsilon=epsilon, behavior_policy=checking.as_leaf("behavior", behavior))
+        assign(self, visits=visits, initial_q=initial_q, initial_policy=initial_policy)
+        assign(self, forgetting=forgetting, smoothing=smoothing, ties=ties, at_cut=at_cut)
+        assign(self, batch_growth=batch_growth, lag=lag, sequential=sequential, warm_up=warm_up)
+        self.__post_init__()
 
     @classmethod
     def textbook(cls, epsilon: Schedule = 0.1, **options: Any) -> Self:
         """The pseudocode, which counts every visit. `options` are the constructor's."""
-        return super().textbook(epsilon, **{"visits": "every", **options})
+        return cls(epsilon, **NO_AIDS | {"warm_up": None, "visits": "every"} | options)
 
-    def _fixed_behavior(self, env: Env) -> Any:
+    @checking.checked_init
+    def init(self, env: Env) -> ControlState:
+        """Q is arbitrary, and each pair's total weight C is 0. The table `q` holds both."""
+        q = Table.empty((env.num_states, env.num_actions), self.initial_q)
+        state = ControlState.first(env, q, self.initial_policy, self.ties)
+        state = replace(state, behavior=self._fixed_behavior(env), steps_used=Count.of(0))
+        return self.with_aids(state, env)
+
+    def behavior(self, state: ControlState) -> Behavior:
+        """Generate episodes from a soft policy b."""
+        if (b := state.behavior) is None:
+            b = soften(state.policy, value_at(self.epsilon, state.num_episodes), state.legal)
+        # In a long episode some step explores, and a warm start's return would have no weight.
+        starts = warm_starts(state, self.warm_up, then_target=state.behavior is None)
+        return cut_episodes.going_on(Behavior(b, starts, target=state.policy), state, self.at_cut)
+
+    def action_probs(self, state: ControlState, where: Array) -> Array:
+        best, legal, fixed = read_entry((state.policy, state.legal, state.behavior), where)
+        epsilon = value_at(self.epsilon, state.num_episodes)
+        return soften(best, epsilon, legal) if fixed is None else fixed
+
+    def learn(self, state: ControlState, episode: Trajectory) -> ControlState:
+        """W is kept as its logarithm, since a long product would overflow."""
+
+        def visit(
+            step: Step, g: Array, log_w: Array, tables: tuple[Table, Array], used: Array
+        ) -> Any:
+            g = state.discount * g + step.reward
+
+            def average_and_improve(tables: tuple[Table, Array]) -> tuple[Table, Array]:
+                q, policy = tables
+                q = add_return(q, step.pair, g, log_weight=log_w)  # C += W; Q += W / C * (G - Q)
+                return q, argmax_at(step.state, q.mean, state.legal, policy, self.ties)
+
+            q, policy = only_if(step.counts_for_q(self.visits), average_and_improve, tables)
+            # W *= 1 / b(A | S) if A is the policy's action. Otherwise W is 0, and the loop exits.
+            ratio = read_entry(policy, *step.pair) / step.behavior_prob
+            return g, log_w + jnp.log(ratio), (q, policy), used + 1
+
+        g, log_w = episode.rest, jnp.zeros(())  # G = 0 unless the episode was cut, and W = 1
+        first = g, log_w, (state.q, state.policy), jnp.int32(0)
+        *_, (q, policy), used = episode.backward(
+            visit, *first, until=lambda g, log_w, *_: log_w == -jnp.inf
+        )
+        used = state.steps_used and state.steps_used + used
+        return self.after_episode(replace(state, q=q, policy=policy, steps_used=used))
+
+    def accumulate(self, state: ControlState, episodes: Episodes) -> ControlState:
+        # The target stays frozen through the batch. Changing it at each step, as the pseudocode
+        # does, stops after a step or two wherever an untried action looks best.
+        policy, count = state.policy, episodes.metrics.num_episodes
+        state = remember_states(state, episodes)
+        state, episodes = cut_episodes.end_free_loops(state, episodes, policy)
+        v = cut_episodes.final_values(state, policy, self.at_cut)
+        if self.sequential:
+            return learn_in_order(self.learn, state, episodes, policy.shape, v=v)
+        state = forget(state, count, self.forgetting)
+
+        unweighted = Lazy(jnp.zeros_like, episodes.rewards)
+        _, (returns, log_w) = importance_returns(
+            episodes.rewards,
+            log_ratios(episodes, policy),
+            state.discount,
+            ends=episodes.stops(),
+            tails=None if v is None else Weighted(episodes.where_left_open(v), unweighted),
+            num_rows=episodes.num_rows,
+        )
+
+        def with_weight(steps: Column) -> Lazy:
+            return Lazy(lambda step, log: step & (log != -jnp.inf), steps, log_w)
+
+        visits = find_visits(episodes, policy.shape, self.visits)
+        visits = visits._replace(counted=with_weight(visits.counted))
+        q = add_returns(state.q, episodes, returns, log_w, visits=visits)
+
+        used = count_true(with_weight(episodes.flagged(ACTIVE)), episodes.num_rows)
+        state = replace(state, steps_used=state.steps_used and state.steps_used + used)
+        cuts = cut_episodes.note_debts(state, episodes, visits, v, log_w)
+        state = replace(state, q=q, cuts=cuts, num_episodes=state.num_episodes + count)
+        return smooth(cut_episodes.correct_means(state, policy), count, self.smoothing)
+
+    def improve(self, state: ControlState) -> ControlState:
+        if self.sequential:  # `learn` has done it
+            return state
+        return replace(state, policy=state.argmax(state.values, self.ties))
+
+    # The rest is not in the book.
+
+    def update(self, state: ControlState, episodes: Episodes) -> tuple[ControlState, Metrics]:
+        return checking.checked_update(self, state, episodes, checking.check_behavior_probs)
+
+    def check_task(self, env: Env) -> None:
+        super().check_task(env)
+        self._fixed_behavior(env)
+
+    def _fixed_behavior(self, env: Env) -> Array | None:
         if self.behavior_policy is None:
             return None
         legal, live = env.legal_actions, env.live_states
         behavior = as_policy("behavior", self.behavior_policy, legal, live)
-        return check_coverage(behavior, legal & live[:, None], "may be the best")
-
-    def check(self, env: Env) -> None:
-        super().check(env)
-        self._fixed_behavior(env)
-
-    def blank_state(self, env: Env) -> ControlState:
-        return replace(
-            super().blank_state(env), behavior=self._fixed_behavior(env), steps_used=Count.of(0)
-        )
-
-    def soft_policy(self, state: ControlState) -> Array:
-        return super().soft_policy(state) if state.behavior is None else state.behavior
-
-    def behavior(self, state: ControlState) -> Behavior:
-        behavior = super().behavior(state)
-        # In a long episode some step explores, and the first action's return would have no weight.
-        starts = behavior.starts and replace(behavior.starts, then_target=state.behavior is None)
-        return replace(behavior, starts=starts, target=state.policy)
-
-    def log_ratio(self, target_prob: Array, behavior_prob: Array) -> Array:
-        return jnp.log(target_prob / behavior_prob)
-
-    def learn(
-        self, state: ControlState, episodes: Episodes, step_size: Array | None
-    ) -> ControlState:
-        # The target stays frozen through the batch. Changing it at each step, as the pseudocode
-        # does, stops after a step or two wherever an untried action looks best.
-        rests, unweighted = self.rests(state, episodes), Lazy(jnp.zeros_like, episodes.rewards)
-        # The steps after a cut follow the target itself.
-        ratios = log_ratios(episodes, state.policy)
-        _, weighted = importance_returns(
-            episodes.rewards,
-            Lazy(
-                lambda recorded, log: jnp.where(recorded, log, 0), episodes.flagged(ACTIVE), ratios
-            ),
-            state.discount,
-            ends=episodes.stops(),
-            tails=None if rests is None else Weighted(rests, unweighted),
-            num_rows=episodes.num_rows,
-        )
-
-        def usable(steps: Column) -> Lazy:
-            return Lazy(lambda step, log: step & (log != -jnp.inf), steps, weighted.log_weights)
-
-        visits = pair_visits(episodes, state.policy, self.visits)
-        visits = visits._replace(counted=usable(visits.counted))
-        q = add_returns(state.q, visits, *weighted, num_rows=episodes.num_rows)
-        used = count_true(usable(episodes.flagged(ACTIVE)), episodes.num_rows)
-        cuts = self.with_cuts_of(state.cuts, state, episodes, visits, weighted.log_weights)
-        return replace(
-            state, q=q, cuts=cuts, steps_used=state.steps_used and state.steps_used + used
-        )
-
-    def check_episodes(self, episodes: Episodes) -> None:
-        check_behavior_probs(episodes)
+        return checking.check_coverage(behavior, legal & live[:, None], "may be the best")

@@ -4,24 +4,26 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from mcjax.algorithms.base import Estimates, MonteCarlo
-from mcjax.algorithms.prediction import check_tails, tabulate
-from mcjax.algorithms.steps import check_behavior_probs, check_coverage, pair_visits, state_visits
+from mcjax.algorithms import checking
+from mcjax.algorithms.protocol import Algorithm, Traits
 from mcjax.core import checks
 from mcjax.core.counts import Count
-from mcjax.core.episodes import LAST, Episodes
+from mcjax.core.episodes import LAST, Episodes, Metrics
 from mcjax.core.policies import as_policy
 from mcjax.core.pytree import assign, replace, struct
 from mcjax.core.rows import Lazy
+from mcjax.diagnosis.signs import prediction_signs, uneven_weights
 from mcjax.envs.base import Env
 from mcjax.estimation import importance
 from mcjax.estimation.averaging import add_returns
 from mcjax.estimation.importance import ESTIMATORS, WEIGHTED_ESTIMATORS, Weighted
 from mcjax.estimation.table import Table
-from mcjax.estimation.visits import VISIT_RULES, Visits
+from mcjax.estimation.visits import VISIT_RULES, find_visits
+from mcjax.results.estimates import Estimates
+from mcjax.results.result import Result
 from mcjax.sampling.behavior import Behavior
 
 
@@ -52,7 +54,7 @@ class OffPolicyState:
 
 
 @struct
-class OffPolicyPrediction(MonteCarlo):
+class OffPolicyPrediction(Algorithm[OffPolicyState]):
     """Estimate the V and Q of `target` from episodes that follow `behavior`.
 
     Args:
@@ -65,16 +67,18 @@ class OffPolicyPrediction(MonteCarlo):
         at_cut: as for `Prediction`.
     """
 
-    target: Any
-    behavior_policy: Any
+    target: ArrayLike
+    behavior_policy: ArrayLike | None
     estimator: str
     visits: str
     at_cut: str
 
+    traits = Traits(chunks=True, merges=True, predicts=True)
+
     def __init__(
         self,
-        target: Any,
-        behavior: Any = None,
+        target: ArrayLike,
+        behavior: ArrayLike | None = None,
         *,
         estimator: str = "weighted",
         visits: str = "first",
@@ -84,29 +88,16 @@ class OffPolicyPrediction(MonteCarlo):
         checks.check_choice("visits", visits, VISIT_RULES)
         checks.check_choice("at_cut", at_cut, ("continue", "keep"))
         assign(self, target=checks.as_array("target", target))
-        assign(
-            self,
-            behavior_policy=None if behavior is None else checks.as_array("behavior", behavior),
-        )
+        assign(self, behavior_policy=checking.as_leaf("behavior", behavior))
         assign(self, estimator=estimator, visits=visits, at_cut=at_cut)
 
     @classmethod
-    def textbook(cls, target: Any, behavior: Any = None, **options: Any) -> Self:
+    def textbook(cls, target: ArrayLike, behavior: ArrayLike | None = None, **options: Any) -> Self:
         """The pseudocode. These means do not depend on the batch, so it is the default."""
         return cls(target, behavior, **options)
 
-    def _policies(self, env: Env) -> tuple[Any, Any]:
-        legal, live = env.legal_actions, env.live_states
-        target = as_policy("target", self.target, legal, live)
-        if self.behavior_policy is None:
-            return target, None
-        behavior = as_policy("behavior", self.behavior_policy, legal, live)
-        return target, check_coverage(behavior, (target > 0) & live[:, None], "target takes")
-
-    def check(self, env: Env) -> None:
-        self._policies(env)
-
-    def blank_state(self, env: Env) -> OffPolicyState:
+    @checking.checked_init
+    def init(self, env: Env) -> OffPolicyState:
         def empty(*shape: int) -> Averages:
             table = Table.empty(shape)
             return Averages(table, None if self.estimator in WEIGHTED_ESTIMATORS else table)
@@ -121,7 +112,7 @@ class OffPolicyPrediction(MonteCarlo):
             raise ValueError("OffPolicyPrediction needs a behavior to sample from: pass one.")
         return Behavior(state.behavior, follow_tails=self.at_cut == "continue", target=state.policy)
 
-    def evaluate(self, state: OffPolicyState, episodes: Episodes) -> OffPolicyState:
+    def accumulate(self, state: OffPolicyState, episodes: Episodes) -> OffPolicyState:
         tails = None
         if self.at_cut == "continue":
             tails = Weighted(
@@ -137,35 +128,28 @@ class OffPolicyPrediction(MonteCarlo):
             num_rows=episodes.num_rows,
         )
 
-        def average(tables: Averages, visits: Visits, new: Weighted) -> Averages:
-            weighted = add_returns(tables.weighted, visits, *new, num_rows=episodes.num_rows)
+        def average(tables: Averages, new: Weighted) -> Averages:
+            visits = find_visits(episodes, tables.weighted.mean.shape, self.visits)
+            weighted = add_returns(tables.weighted, episodes, *new, visits=visits)
             if tables.ordinary is None:
                 return Averages(weighted, None)
             terms = Lazy(lambda step: importance.ordinary_terms(step, self.estimator), new)
-            return Averages(
-                weighted, add_returns(tables.ordinary, visits, terms, num_rows=episodes.num_rows)
-            )
+            return Averages(weighted, add_returns(tables.ordinary, episodes, terms, visits=visits))
 
-        return replace(
-            state,
-            v=average(state.v, state_visits(episodes, state.policy, self.visits), for_v),
-            q=average(state.q, pair_visits(episodes, state.policy, self.visits), for_q),
-            num_episodes=state.num_episodes + episodes.metrics.num_episodes,
-        )
+        v, q = average(state.v, for_v), average(state.q, for_q)
+        count = state.num_episodes + episodes.metrics.num_episodes
+        return replace(state, v=v, q=q, num_episodes=count)
 
     def estimates(self, state: OffPolicyState) -> Estimates:
         return replace(
-            tabulate(state.v.table, state.q.table, state.policy),
+            Estimates.from_tables(state.q.table, state.v.table, state.policy),
             q_effective_size=state.q.weighted.effective_size,
             v_effective_size=state.v.weighted.effective_size,
         )
 
-    @property
-    def poolable(self) -> bool:
-        return True
+    # The rest is not in the book.
 
     def merge(self, state: OffPolicyState, other: OffPolicyState) -> OffPolicyState:
-        """One state that holds the episodes of both."""
         v, q = jax.tree.map(
             Table.merge,
             (state.v, state.q),
@@ -174,28 +158,26 @@ class OffPolicyPrediction(MonteCarlo):
         )
         return replace(state, v=v, q=q, num_episodes=state.num_episodes + other.num_episodes)
 
-    def check_episodes(self, episodes: Episodes) -> None:
-        check_behavior_probs(episodes)
-        if self.at_cut == "continue":
-            check_tails(episodes, episodes.tail_log_weights)
+    def update(self, state: OffPolicyState, episodes: Episodes) -> tuple[OffPolicyState, Metrics]:
+        return checking.checked_update(self, state, episodes, self._check_episodes)
 
-    def diagnose(self, state: OffPolicyState) -> list[str]:
-        table = jax.device_get(state.v.weighted)
-        visits = table.visits.exact()
-        with np.errstate(all="ignore"):
-            effective = np.nan_to_num(table.weight / table.weight_square)
-            mean_weight = table.weight * np.exp(table.log_scale.astype(float)) / visits
-            # The mean weight should be 1. It shows missing heavy weights before the spread does.
-            noise = mean_weight * np.sqrt(np.maximum(1 / effective - 1 / visits, 0))
-            biased = np.abs(mean_weight - 1) > np.maximum(0.1, 3 * noise)
-        uneven = (visits >= 100) & (biased | (effective < np.minimum(0.01 * visits, 200)))
-        if visits[uneven].sum() <= 0.1 * visits.sum():
-            return []
-        worst = np.argmax(visits * uneven)
-        aware = self.estimator in ("ordinary", "weighted") and state.discount < 1
-        return [
-            f"The importance weights are too uneven to trust in {uneven.sum():,} states: the "
-            f"{visits[worst]:,} visits to state {worst} are worth {effective[worst]:.3g} episodes, "
-            f"with a mean weight of {mean_weight[worst]:.3g} in place of 1. Use a behavior closer "
-            "to the target" + (", or estimator='weighted_discounting_aware'." if aware else ".")
-        ]
+    def diagnose(self, env: Env, result: Result) -> list[str]:
+        uneven = uneven_weights(result.state.v.weighted, self.estimator, env.discount)
+        return prediction_signs(env, result, self.at_cut, self.visits) + uneven
+
+    def check_task(self, env: Env) -> None:
+        self._policies(env)
+
+    def _policies(self, env: Env) -> tuple[Array, Array | None]:
+        legal, live = env.legal_actions, env.live_states
+        target = as_policy("target", self.target, legal, live)
+        if self.behavior_policy is None:
+            return target, None
+        behavior = as_policy("behavior", self.behavior_policy, legal, live)
+        needed = (target > 0) & live[:, None]
+        return target, checking.check_coverage(behavior, needed, "target takes")
+
+    def _check_episodes(self, episodes: Episodes) -> None:
+        checking.check_behavior_probs(episodes)
+        if self.at_cut == "continue":
+            checking.check_tails(episodes, episodes.tail_log_weights)

@@ -1,38 +1,47 @@
-"""Monte Carlo prediction (Sutton and Barto, section 5.1)."""
+"""Monte Carlo prediction (Sutton and Barto, section 5.1).
+
+`learn` is the book's loop over one episode, and `accumulate` does the same for a batch at once.
+"""
 
 import dataclasses
 from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from mcjax.algorithms.base import Estimates, MonteCarlo, as_values, check_initial_values
-from mcjax.algorithms.steps import add_one_return, pair_visits, state_visits
+from mcjax.algorithms import checking
+from mcjax.algorithms.protocol import Algorithm, Traits
 from mcjax.core import checks
 from mcjax.core.counts import Count
-from mcjax.core.episodes import Episodes
+from mcjax.core.episodes import Episodes, Metrics
 from mcjax.core.policies import as_policy
 from mcjax.core.pytree import assign, replace, static, struct
+from mcjax.core.rows import only_if, read_entry
 from mcjax.core.schedules import Schedule, as_schedule, value_at
+from mcjax.core.trajectory import Step, Trajectory
+from mcjax.diagnosis.signs import prediction_signs
 from mcjax.envs.base import Env
 from mcjax.estimation.averaging import add_returns
-from mcjax.estimation.sequential import walk_back
+from mcjax.estimation.sequential import add_return, learn_in_order
 from mcjax.estimation.table import Table
 from mcjax.estimation.visits import VISIT_RULES
+from mcjax.results.estimates import Estimates
+from mcjax.results.result import Result
 from mcjax.sampling.behavior import Behavior
 
 
 @struct
 class PredictionState:
-    v: Table  # [S]
-    q: Table  # [S, A]
+    v: Table  # [S], the average of each state's returns
+    q: Table  # [S, A], and of each pair's
     policy: Array  # [S, A]
     discount: Array
     num_episodes: Count
 
 
 @struct
-class Prediction(MonteCarlo):
+class Prediction(Algorithm[PredictionState]):
     """Estimate a policy's V and Q by averaging the returns of episodes that follow it.
 
     Args:
@@ -47,116 +56,102 @@ class Prediction(MonteCarlo):
         sequential: take constant steps one return at a time, not one batch at a time.
     """
 
-    policy: Any
+    policy: ArrayLike
     _: dataclasses.KW_ONLY
     visits: str = "first"
     step_size: Schedule | None = None
-    initial_q: Any = 0.0
+    initial_q: ArrayLike = 0.0
     at_cut: str = "continue"
     sequential: bool = static(False)
+
+    @classmethod
+    def textbook(cls, policy: ArrayLike, **options: Any) -> Self:
+        """The pseudocode. Plain means do not depend on the batch, so only constant steps differ."""
+        return cls(policy, **{"sequential": True, **options})
+
+    @checking.checked_init
+    def init(self, env: Env) -> PredictionState:
+        """V is arbitrary, and no state has a return yet."""
+        policy = as_policy("policy", self.policy, env.legal_actions, env.live_states)
+        weight = float(self.step_size is not None)
+        v = Table.empty(policy.shape[:1], (policy * self.initial_q).sum(-1), weight=weight)
+        q = Table.empty(policy.shape, self.initial_q, weight=weight)
+        return PredictionState(v, q, policy, jnp.asarray(env.discount, float), Count.of(0))
+
+    def behavior(self, state: PredictionState) -> Behavior:
+        """Generate episodes that follow the policy."""
+        return Behavior(state.policy, follow_tails=self.at_cut == "continue")
+
+    def action_probs(self, state: PredictionState, where: Array) -> Array:
+        return read_entry(state.policy, where)
+
+    def learn(self, state: PredictionState, episode: Trajectory) -> PredictionState:
+        step_size = value_at(self.step_size, state.num_episodes)
+
+        def visit(step: Step, g: Array, v: Table, q: Table) -> tuple[Array, Table, Table]:
+            g = state.discount * g + step.reward
+            # Unless the state appears earlier in the episode, average G into its value.
+            new_state, new_pair = step.counts_for_v(self.visits), step.counts_for_q(self.visits)
+            v = only_if(new_state, lambda v: add_return(v, step.state, g, step_size), v)
+            q = only_if(new_pair, lambda q: add_return(q, step.pair, g, step_size), q)
+            return g, v, q
+
+        g = episode.rest  # 0, unless the episode was cut
+        _, v, q = episode.backward(visit, g, state.v, state.q)
+        return replace(state, v=v, q=q, num_episodes=state.num_episodes + 1)
+
+    def accumulate(self, state: PredictionState, episodes: Episodes) -> PredictionState:
+        tails = episodes.if_cut(episodes.tail_returns) if self.at_cut == "continue" else None
+        if self.traits.sequential:
+            return learn_in_order(self.learn, state, episodes, state.policy.shape, tails)
+        returns = episodes.step_returns(state.discount, tails)
+        step_size = value_at(self.step_size, state.num_episodes)
+        return replace(
+            state,
+            v=add_returns(state.v, episodes, returns, visits=self.visits, step_size=step_size),
+            q=add_returns(state.q, episodes, returns, visits=self.visits, step_size=step_size),
+            num_episodes=state.num_episodes + episodes.metrics.num_episodes,
+        )
+
+    def estimates(self, state: PredictionState) -> Estimates:
+        found = Estimates.from_tables(state.q, state.v, state.policy)
+        if self.step_size is None:
+            return found
+        if self.sequential and self.visits == "every":
+            # One return at a time cannot be pooled by episode.
+            return replace(found, q_stderr=None, v_stderr=None)
+        return replace(found, q_stderr=state.q.stderr_of_steps, v_stderr=state.v.stderr_of_steps)
+
+    # The rest is not in the book.
+
+    @property
+    def traits(self) -> Traits:
+        means = self.step_size is None
+        in_order = self.sequential and not means
+        return Traits(chunks=True, merges=means, sequential=in_order, predicts=True)
+
+    def merge(self, state: PredictionState, other: PredictionState) -> PredictionState:
+        v, q = state.v.merge(other.v), state.q.merge(other.q)
+        return replace(state, v=v, q=q, num_episodes=state.num_episodes + other.num_episodes)
+
+    def update(self, state: PredictionState, episodes: Episodes) -> tuple[PredictionState, Metrics]:
+        return checking.checked_update(self, state, episodes, self._check_tails)
+
+    def diagnose(self, env: Env, result: Result) -> list[str]:
+        return prediction_signs(env, result, self.at_cut, self.visits)
 
     def __post_init__(self) -> None:
         checks.check_choice("visits", self.visits, VISIT_RULES)
         checks.check_choice("at_cut", self.at_cut, ("continue", "keep"))
         assign(self, policy=checks.as_array("policy", self.policy))
-        assign(self, initial_q=as_values("initial_q", self.initial_q))
+        assign(self, initial_q=checking.as_floats("initial_q", self.initial_q))
         if self.step_size is not None:
             assign(self, step_size=as_schedule("step_size", self.step_size))
 
-    @classmethod
-    def textbook(cls, policy: Any, **options: Any) -> Self:
-        """The pseudocode. Plain means do not depend on the batch, so only constant steps differ."""
-        return cls(policy, **{"sequential": True, **options})
-
-    def check(self, env: Env) -> None:
+    def check_task(self, env: Env) -> None:
         as_policy("policy", self.policy, env.legal_actions, env.live_states)
-        check_initial_values("initial_q", self.initial_q, (env.num_states, env.num_actions))
+        checking.check_initial_q(self.initial_q, env)
 
-    def blank_state(self, env: Env) -> PredictionState:
-        policy = as_policy("policy", self.policy, env.legal_actions, env.live_states)
-        sticky = self.step_size is not None
-        return PredictionState(
-            v=Table.empty(policy.shape[:1], (policy * self.initial_q).sum(-1), sticky=sticky),
-            q=Table.empty(policy.shape, self.initial_q, sticky=sticky),
-            policy=policy,
-            discount=jnp.asarray(env.discount, float),
-            num_episodes=Count.of(0),
-        )
-
-    def behavior(self, state: PredictionState) -> Behavior:
-        return Behavior(state.policy, follow_tails=self.at_cut == "continue")
-
-    def evaluate(self, state: PredictionState, episodes: Episodes) -> PredictionState:
-        tails = episodes.if_cut(episodes.tail_returns) if self.at_cut == "continue" else None
-        returns = episodes.step_returns(state.discount, tails)
-        step_size = None if self.step_size is None else value_at(self.step_size, state.num_episodes)
-
-        def average(table: Table, visits: Any) -> Table:
-            if not (self.sequential and step_size is not None):
-                return add_returns(
-                    table, visits, returns, num_rows=episodes.num_rows, step_size=step_size
-                )
-
-            def visit(tables: list[Table], step: Any, log_weight: Array) -> tuple[Any, Array]:
-                entry, counted, value = step
-                change = add_one_return(tables[0], (entry,), counted, value, log_weight, step_size)
-                return [change], log_weight
-
-            columns = visits.entries, visits.counted, returns
-            (flat,) = walk_back(visit, [table.reshape(-1)], [1], episodes, columns, visits.counted)
-            return flat.reshape(*table.mean.shape)
-
-        return replace(
-            state,
-            v=average(state.v, state_visits(episodes, state.policy, self.visits)),
-            q=average(state.q, pair_visits(episodes, state.policy, self.visits)),
-            num_episodes=state.num_episodes + episodes.metrics.num_episodes,
-        )
-
-    def estimates(self, state: PredictionState) -> Estimates:
-        estimates = tabulate(state.v, state.q, state.policy)
-        if self.sequential and self.step_size is not None and self.visits == "every":
-            # One return at a time cannot be pooled by episode.
-            return replace(estimates, q_stderr=None, v_stderr=None)
-        if self.step_size is not None:
-            errors = {"q_stderr": state.q.stderr_of_steps, "v_stderr": state.v.stderr_of_steps}
-            return replace(estimates, **errors)
-        return estimates
-
-    @property
-    def poolable(self) -> bool:
-        return self.step_size is None
-
-    def merge(self, state: PredictionState, other: PredictionState) -> PredictionState:
-        """One state that holds the episodes of both."""
-        return replace(
-            state,
-            v=state.v.merge(other.v),
-            q=state.q.merge(other.q),
-            num_episodes=state.num_episodes + other.num_episodes,
-        )
-
-    def check_episodes(self, episodes: Episodes) -> None:
+    def _check_tails(self, episodes: Episodes) -> None:
         if self.at_cut == "continue":
-            check_tails(episodes, episodes.tail_returns)
-
-
-def tabulate(v: Table, q: Table, policy: Array) -> Estimates:
-    return Estimates(
-        q.estimate,
-        v.estimate,
-        policy,
-        q.visits,
-        q.stderr,
-        v.stderr,
-        q.effective_size,
-        v.effective_size,
-    )
-
-
-def check_tails(episodes: Episodes, tails: Array | None) -> None:
-    if tails is None and (num_cut := int(episodes.metrics.num_cut)):
-        raise ValueError(
-            f"{num_cut:,} of the episodes were cut, and lack the rest of their returns: sample "
-            "them with this algorithm's behavior(state), or pass at_cut='keep'."
-        )
+            checking.check_tails(episodes, episodes.tail_returns)

@@ -1,14 +1,16 @@
 """Getting XLA to compile loops well, and soon."""
 
+import collections
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 from jax import Array
 from jax.custom_batching import sequential_vmap
 
+from mcjax.backend import threads
 from mcjax.backend.sizes import on_cpu
 
 if jax.__version_info__ < (0, 12, 1):
@@ -23,6 +25,8 @@ _QUICK = {"xla_backend_optimization_level": 0}
 
 # Up to this size of array, optimising one pass costs more than it saves.
 _SMALL_ARRAY = 2**14
+
+_COMPILED: collections.deque[object] = collections.deque(maxlen=64)
 
 
 def tuned_jit(function: Callable[P, T]) -> Callable[P, T]:
@@ -45,6 +49,18 @@ def quick_jit(function: Callable[P, T]) -> Callable[P, T]:
 
 def _jit(function: Callable[P, T], options: dict[str, int]) -> Callable[P, T]:
     return jax.jit(function, compiler_options=options if on_cpu() else None)
+
+
+@contextlib.contextmanager
+def meanwhile(function: Callable[..., object], *args: object) -> Iterator[None]:
+    """Have another core compile `function`, which will be called on such `args` after the block."""
+    leaves, structure = jax.tree.flatten(args)
+    kind = function, structure, *map(jax.typeof, leaves)
+    with threads.Threads(1) as pool:
+        if kind not in _COMPILED:
+            _COMPILED.append(kind)
+            pool.submit(function, *args)
+        yield
 
 
 def run_by_run(function: Callable[..., T], *args: Any) -> T:

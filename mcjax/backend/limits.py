@@ -19,7 +19,9 @@ def host_bytes(device_bytes: float) -> float:
     return device_bytes if on_cpu() else 0
 
 
-def check_room_to_learn(num_pairs: int) -> None:
+def check_room_to_learn(num_states: int, num_actions: int) -> None:
+    check_table_size(num_states, num_actions)
+    num_pairs = num_states * num_actions
     needed = host_bytes(num_pairs * BYTES_A_PAIR)
     memory.check_room(needed, f"Tables of {num_pairs:,} pairs", "Merge states in observe")
 

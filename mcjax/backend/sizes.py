@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import jax
 
+# Larger batches gain no speed, and would delay progress reports.
+LARGEST_BATCH = 2**16
+
 # The least and the most steps in a share of a stage. Stages hold several copies of the tables, so
 # very large ones have none.
 STAGE_SHARE_STEPS, MOST_STAGED_PAIRS = (2**17, 2**20), 2**20

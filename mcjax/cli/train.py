@@ -9,7 +9,7 @@ import jax
 
 import mcjax as mc
 from mcjax.core import checks
-from mcjax.training.train import MAX_EPISODES
+from mcjax.training.job import MAX_EPISODES
 
 TASKS: dict[str, Callable[..., mc.MDP]] = {
     "blackjack": mc.envs.Blackjack,

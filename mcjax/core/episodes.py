@@ -10,9 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from mcjax.backend import threads
 from mcjax.core import checks
+from mcjax.core.draws import lookup
 from mcjax.core.faults import Fault
 from mcjax.core.guards import unguarded
 from mcjax.core.labels import Labels, Origin
@@ -149,14 +151,22 @@ class Episodes:
         """
         if discount is None:
             return self.step_returns(self.discount, self.tail_returns)[self._places(self.starts)]
-        return self.step_returns(discount, None)[self._places(self.starts)]
+        return self.step_returns(discount)[self._places(self.starts)]
 
-    def step_returns(self, discount: Any, at_cut: Column | None) -> Array:
-        """`[time, lane]`: each step's return, where `at_cut` `[time, lane]` follows a cut."""
+    def step_returns(
+        self, discount: ArrayLike, tails: Column | None = None, *, v: Array | None = None
+    ) -> Array:
+        """`[time, lane]`: each step's return.
+
+        After a cut comes `tails` `[time, lane]`, such as `tail_returns`. Or, with `v` `[S]`, come
+        the unrecorded rows, and then the value of the state where the episode stops.
+        """
         rewards: Column = self.rewards
-        if at_cut is not None:
-            rewards = Lazy(lambda now, later: now + discount * later, rewards, self.if_cut(at_cut))
-        return returns(rewards, discount, ends=self.flagged(LAST), num_rows=self.num_rows)
+        if v is not None or tails is not None:
+            rest = self.if_cut(tails) if v is None else self.where_left_open(v)
+            rewards = Lazy(lambda now, later: now + discount * later, rewards, rest)
+        ends = self.flagged(LAST) if v is None else self.stops()
+        return returns(rewards, discount, ends=ends, num_rows=self.num_rows)
 
     def flagged(self, bits: int) -> Lazy:
         """Booleans `[time, lane]`: the steps that have one of these `bits`."""
@@ -171,6 +181,16 @@ class Episodes:
     def left_open(self) -> Lazy:
         """Booleans `[time, lane]`: the episode stops here, although the task has not ended."""
         return Lazy(lambda flags: (flags & (CUT | OPEN) != 0) & (flags & GOES_ON == 0), self.flags)
+
+    def where_left_open(self, table: Array) -> Lazy:
+        """`[time, lane]`: `table` `[S]` at the state where such an episode stops, and else 0."""
+
+        def read(is_open: Array, states: Array) -> Array:
+            return jnp.where(
+                is_open, lookup(table, states, mode="clip"), jnp.zeros((), table.dtype)
+            )
+
+        return Lazy(read, self.left_open(), self.next_states)
 
     def pairs(self, num_actions: int) -> Lazy:
         """`[time, lane]`: each step's flat index in a table `[S, A]`."""

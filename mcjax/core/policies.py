@@ -28,9 +28,18 @@ def greedy(q: ArrayLike, *, action_mask: Any = None) -> Array:
 
     An action whose value is NaN (never tried) is chosen only where all legal actions are.
     """
-    values, legal = _values_and_mask(q, action_mask)
-    known = jnp.where(legal & ~jnp.isnan(values), values, -jnp.inf)
-    return uniform_policy(legal & (known == known.max(-1, keepdims=True)))
+    return argmax_policy(*_values_and_mask(q, action_mask))
+
+
+def argmax_policy(q: Array, legal: Array, current: Array | None = None) -> Array:
+    """`greedy` for arrays `[..., A]`. Ties go to the `current` policy's action, else the lowest."""
+    known = jnp.where(legal & ~jnp.isnan(q), q, -jnp.inf)
+    best = legal & (known == known.max(-1, keepdims=True))
+    if current is None:
+        return uniform_policy(best)
+    actions = jnp.arange(q.shape[-1], dtype=jnp.int32)
+    rank = jnp.where(best & (current == 1), -1, actions + len(actions) * ~best)
+    return (rank == rank.min(-1, keepdims=True)).astype(float)
 
 
 @unguarded

@@ -6,15 +6,18 @@ of rows at a time, so their cost follows `num_rows`, which may be traced.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from mcjax.backend import compiler
 from mcjax.core.draws import IN_BOUNDS
 from mcjax.core.pytree import assign, static, struct
+
+T = TypeVar("T")
 
 BLOCK_ROWS = 64
 
@@ -51,7 +54,12 @@ def block_rows(arrays: Any) -> int:
 
 
 def count_blocks(arrays: Any, num_rows: Any) -> Array:
-    return jnp.int32(-(-num_rows // block_rows(arrays)))
+    return divide_up(num_rows, block_rows(arrays))
+
+
+def divide_up(count: ArrayLike, size: int) -> Array:
+    # `//` allows for negative numbers, and takes ten operations to compile.
+    return lax.div(jnp.int32(count) + (size - 1), jnp.int32(size))
 
 
 def read_rows(arrays: Any, first: Array, count: int) -> Any:
@@ -102,6 +110,14 @@ def write_entry(tree: Any, values: Any, *index: Array) -> Any:
         return lax.dynamic_update_slice(leaf, value, corner, allow_negative_indices=False)
 
     return jax.tree.map(write, tree, values)
+
+
+def only_if(condition: ArrayLike, change: Callable[[T], T], tables: T) -> T:
+    """`change(tables)` if `condition` holds, and else `tables`. Unlike `lax.cond`, no copy."""
+    if isinstance(condition, bool):
+        return change(tables) if condition else tables
+    once = lambda loop: (False, change(loop[1]))  # noqa: E731
+    return lax.while_loop(lambda loop: loop[0], once, (condition, tables))[1]
 
 
 def raise_entries(table: Array, places: Array, values: Array) -> Array:

@@ -6,7 +6,7 @@ compiles again.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
@@ -94,8 +94,14 @@ def check_functions(algorithm: object, num_episodes: int) -> None:
                     raise ValueError(f"{name} is outside [0, 1] after {count:,} episodes.")
 
 
-def value_at(schedule: Schedule, episodes: Count) -> Array:
+@overload
+def value_at(schedule: Schedule, episodes: Count) -> Array: ...
+@overload
+def value_at(schedule: None, episodes: Count) -> None: ...
+def value_at(schedule: Schedule | None, episodes: Count) -> Array | None:
     """The schedule's value. Outside [0, 1] it is NaN, which training reports."""
+    if schedule is None:
+        return None
     value = schedule(episodes.approximate()) if callable(schedule) else schedule
     value = jnp.asarray(value, float)
     slack = 1e-6  # for a schedule that rounds past its end

@@ -7,17 +7,20 @@ Float32 sums drift when they grow long. So the batch is cut into segments, each 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from mcjax.backend import sizes
-from mcjax.core import rows
+from mcjax.core import checks, rows
 from mcjax.core.counts import Count
 from mcjax.core.draws import IN_BOUNDS, lookup
+from mcjax.core.episodes import Episodes
 from mcjax.core.pytree import replace
 from mcjax.estimation.table import Table
-from mcjax.estimation.visits import Visits
+from mcjax.estimation.visits import VISIT_RULES, Visits, find_visits
 
 SEGMENT_STEPS = 2**16
 
@@ -33,17 +36,28 @@ class _Samples(NamedTuple):
 
 def add_returns(
     table: Table,
-    visits: Visits,
+    episodes: Episodes,
     returns: rows.Column,
     log_weights: Array | None = None,
     *,
-    num_rows: Array,
-    step_size: Array | None = None,
+    visits: str | Visits = "first",
+    step_size: ArrayLike | None = None,
 ) -> Table:
-    """The table with `returns` `[time, lane]` averaged into the entries that `visits` names."""
+    """Average a batch's returns into a table of states `[S]` or of pairs `[S, A]`.
+
+    Args:
+        returns: `[time, lane]`, as are the `log_weights` of a weighted average.
+        visits: `"first"`, `"every"` or `"initial"`.
+        step_size: with one, k returns move an entry `1 - (1 - step_size)^k` toward their mean.
+    """
     shape, size = table.mean.shape, table.mean.size
+    chex.assert_rank(table.mean, {1, 2})
+    chex.assert_equal(returns.shape, episodes.flags.shape)
+    if isinstance(visits, str):
+        checks.check_choice("visits", visits, VISIT_RULES)
+        visits = find_visits(episodes, shape, visits)
     samples = _Samples(visits.entries, visits.counted, returns, log_weights)
-    num_blocks = rows.count_blocks(samples, num_rows)
+    num_blocks = rows.count_blocks(samples, episodes.num_rows)
     if visits.leaders is not None:
         samples = _one_per_episode(samples, visits.leaders, num_blocks)
     # A large table gets longer segments, or merging would cost more than summing.
@@ -55,7 +69,9 @@ def add_returns(
         return total.merge(_summarize(samples, size, blocks))
 
     total = table.reshape(size) if step_size is None else Table.empty((size,))
-    total = lax.fori_loop(jnp.int32(0), -(-num_blocks // span), add_segment, total).reshape(*shape)
+    total = lax.fori_loop(
+        jnp.int32(0), rows.divide_up(num_blocks, span), add_segment, total
+    ).reshape(*shape)
     return total if step_size is None else table.step_toward(total, step_size)
 
 

@@ -173,7 +173,7 @@ class Cuts:
 
     def _group_of(self, states: Array) -> Array:
         groups, num_states, _ = self.sums.discounts.shape
-        return states * groups // num_states
+        return lax.div(states * groups, jnp.int32(num_states))
 
     def _groups(self) -> Array:
         """`[group, S]`: 1 where the state belongs to the group."""

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from mcjax.core import checks
 from mcjax.core.columns import as_column, for_any_length
 from mcjax.core.draws import lookup
-from mcjax.core.episodes import Episodes
+from mcjax.core.episodes import ACTIVE, Episodes
 from mcjax.core.guards import unguarded
 from mcjax.core.returns import as_ends, scan_returns
 from mcjax.core.rows import Lazy, scan_back
@@ -130,9 +130,13 @@ def _product(weighted: Weighted) -> Array:
 
 
 def log_ratios(episodes: Episodes, target: Array) -> Lazy:
-    """`[time, lane]`: the log of each action's probability under `target` over its own."""
-    return Lazy(
-        lambda pairs, behavior_probs: jnp.log(lookup(target.ravel(), pairs) / behavior_probs),
-        episodes.pairs(target.shape[1]),
-        episodes.behavior_probs,
-    )
+    """`[time, lane]`: the log of each action's probability under `target` over its own.
+
+    It is 0 in the rows that are not recorded, where an episode follows the target itself.
+    """
+
+    def log_ratio(pairs: Array, behavior_probs: Array, recorded: Array) -> Array:
+        return jnp.where(recorded, jnp.log(lookup(target.ravel(), pairs) / behavior_probs), 0)
+
+    pairs = episodes.pairs(target.shape[1])
+    return Lazy(log_ratio, pairs, episodes.behavior_probs, episodes.flagged(ACTIVE))

@@ -1,89 +1,95 @@
-"""Visiting steps one at a time, for the updates whose order matters."""
+"""One episode and one step at a time, for the updates whose order matters.
+
+Tables change in place here. XLA would copy one at every step if it could move a read past a write,
+so each entry is read by `_read` before it is written.
+"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from mcjax.backend import compiler
-from mcjax.core.episodes import FIRST, LAST, Episodes
-from mcjax.core.rows import Column, read_entry, write_entry
+from mcjax.core.episodes import FIRST, GOES_ON, LAST, Episodes
+from mcjax.core.policies import argmax_policy
+from mcjax.core.pytree import strongly_typed
+from mcjax.core.rows import Column, Lazy, read_entry, write_entry
+from mcjax.core.trajectory import Step, Trajectory
+from mcjax.estimation.table import Table
+from mcjax.estimation.visits import first_visits
+
+T = TypeVar("T")
 
 
-class Change(NamedTuple):
-    """`table[place] = values`."""
+def add_return(
+    table: Table,
+    entry: Array | tuple[Array, ...],
+    value: Array,
+    step_size: ArrayLike | None = None,
+    *,
+    log_weight: ArrayLike = 0.0,
+) -> Table:
+    """Average one return into `table[entry]`, or with a `step_size` take that step toward it."""
+    index = entry if isinstance(entry, tuple) else (entry,)
+    old = _read(table, *index)
+    if step_size is not None:
+        old, log_weight = old.faded(jnp.log1p(-step_size)), jnp.log(step_size)
+    return write_entry(table, old.with_return(value, log_weight), *index)
 
-    place: tuple[Array, ...]
-    values: Any
+
+def argmax_at(state: Array, q: Array, legal: Array, policy: Array, ties: str) -> Array:
+    """`policy` `[S, A]`, with the row of this `state` made greedy in `q`."""
+    current = _read(policy, state) if ties == "keep" else None
+    return write_entry(policy, argmax_policy(*read_entry((q, legal), state), current), state)
 
 
-class _Walk(NamedTuple):
-    tables: list[Any]
-    # Written at the start of the next step. XLA copies a table that is read and then written.
-    changes: list[Change]
-    row: Array
-    log_weight: Array
-    going: Array
+def _read(table: T, *index: Array) -> T:
+    return compiler.materialized(read_entry, table, *index)
 
 
-def walk_back(
-    visit: Callable[[list[Any], Any, Array], tuple[list[Change], Array]],
-    tables: list[Any],
-    ranks: list[int],
+def learn_in_order(
+    learn: Callable[[T, Trajectory], T],
+    state: T,
     episodes: Episodes,
-    columns: Any,
-    needed: Column,
-) -> list[Any]:
-    """The pseudocode's two loops: for each episode in turn, for t = T-1, ..., 0.
+    shape: tuple[int, ...] | None,
+    tails: Column | None = None,
+    *,
+    v: Array | None = None,
+) -> T:
+    """`state = learn(state, episode)` for each of `episodes`, lane by lane.
 
-    `changes, log_weight = visit(tables, step, log_weight)` gives a `Change` for each of `tables`,
-    with as many indices as `ranks` says. `step` holds that step's entry of each of `columns`
-    `[time, lane]`. Each episode starts with weight 1, and weight 0 ends it. A step is passed over
-    unless it is `needed` or the first.
+    `shape` is `(S, A)`, or None if that is not known. `tails` and `v` are as for `step_returns`.
     """
+    zero, num_rows = jnp.int32(0), episodes.num_rows
+    firsts = first_visits(episodes, shape)
+    columns = episodes.states, episodes.actions, episodes.rewards, episodes.behavior_probs, *firsts
+    rests: Column = (
+        Lazy(jnp.zeros_like, episodes.rewards) if tails is None else episodes.if_cut(tails)
+    )
+    if v is not None:
+        later = jnp.roll(episodes.step_returns(episodes.discount, v=v), -1, 0)
+        rests = Lazy(jnp.where, episodes.flagged(GOES_ON), later, episodes.where_left_open(v))
 
-    def changed(walk: _Walk) -> list[Any]:
-        both = zip(walk.tables, walk.changes, strict=True)
-        return [write_entry(table, values, *index) for table, (index, values) in both]
+    def learn_lane(lane: Array, state: T) -> T:
+        def next_row_with(bits: int, row: Array) -> Array:
+            def lacks(row: Array) -> Array:
+                return (row < num_rows) & (read_entry(episodes.flags, row, lane) & bits == 0)
 
-    def walk_lane(lane: Array, walk: _Walk) -> _Walk:
-        def has(bits: int, row: Array) -> Array:
-            return read_entry(episodes.flags, row, lane) & bits != 0
+            return lax.while_loop(lacks, lambda row: row + 1, row)
 
-        def visit_step(walk: _Walk) -> _Walk:
-            row = lax.while_loop(
-                lambda row: ~(read_entry(needed, row, lane) | has(FIRST, row)),
-                lambda row: row - 1,
-                walk.row,
-            )
-            tables = changed(walk)
-            changes, log_weight = visit(tables, read_entry(columns, row, lane), walk.log_weight)
-            going = ~has(FIRST, row) & (log_weight != -jnp.inf)
-            return _Walk(tables, changes, row - 1, log_weight, going)
+        def learn_episode(loop: tuple[Array, T]) -> tuple[Array, T]:
+            first, last = loop[0], next_row_with(LAST, loop[0])
 
-        def walk_episode(loop: tuple[Array, _Walk]) -> tuple[Array, _Walk]:
-            end = lax.while_loop(
-                lambda row: (row < episodes.num_rows) & ~has(LAST, row),
-                lambda row: row + 1,
-                loop[0],
-            )
-            walk = loop[1]._replace(
-                row=end, log_weight=jnp.zeros(()), going=end < episodes.num_rows
-            )
-            return end + 1, lax.while_loop(lambda walk: walk.going, visit_step, walk)
+            def step_at(time: Array) -> Step:
+                return Step(time, *read_entry(columns, first + time, lane))
 
-        return lax.while_loop(lambda loop: loop[0] < episodes.num_rows, walk_episode, (zero, walk))[
-            1
-        ]
+            episode = Trajectory(last + 1 - first, read_entry(rests, last, lane), step_at)
+            return next_row_with(FIRST, last + 1), learn(loop[1], episode)
 
-    def walk_lanes() -> list[Any]:
-        corners = [(zero,) * rank for rank in ranks]
-        none = [
-            Change(at, read_entry(table, *at)) for table, at in zip(tables, corners, strict=True)
-        ]
-        walk = _Walk(tables, none, zero, jnp.zeros(()), jnp.bool(False))
-        return changed(lax.fori_loop(zero, jnp.int32(episodes.flags.shape[1]), walk_lane, walk))
+        loop = next_row_with(FIRST, zero), state
+        return lax.while_loop(lambda loop: loop[0] < num_rows, learn_episode, loop)[1]
 
-    zero = jnp.int32(0)
-    return compiler.fused(walk_lanes)
+    lanes = jnp.int32(episodes.flags.shape[1])
+    return compiler.fused(lax.fori_loop, zero, lanes, learn_lane, strongly_typed(state))

@@ -1,14 +1,12 @@
 """A table of running weighted means that stays right in float32 at any run length."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from mcjax.core.counts import Count
 from mcjax.core.pytree import replace, struct
-from mcjax.estimation.updates import weighted_update
 
 
 @struct
@@ -31,22 +29,34 @@ class Table:
     spread: Array  # sum(D * D) / W
 
     @staticmethod
-    def empty(shape: tuple[int, ...], initial: Any = 0.0, *, sticky: bool = False) -> "Table":
-        """No visits yet. The first return replaces `initial`, unless it is `sticky`.
+    def empty(shape: tuple[int, ...], initial: ArrayLike = 0.0, *, weight: float = 0) -> "Table":
+        """No visits yet. The first return replaces `initial`, unless that has a `weight`.
 
-        A sticky value has weight 1, from which constant steps take their share.
+        Give it a weight of 1 for constant steps, which take their share from that.
         """
         zero = jnp.zeros(shape)
-        log_scale = zero if sticky else zero - jnp.inf
+        log_scale = zero if weight else zero - jnp.inf
         visits, mean = Count.of(jnp.zeros(shape, jnp.uint32)), zero + jnp.asarray(initial, float)
-        return Table(visits, log_scale, zero + sticky, mean, zero, zero, zero, zero, zero)
+        return Table(visits, log_scale, zero + weight, mean, zero, zero, zero, zero, zero)
 
-    @staticmethod
-    def single(value: Array, log_weight: Array, counted: Array) -> "Table":
-        """One return for each entry where `counted` holds."""
-        zero, weight = jnp.zeros_like(value), counted.astype(float)
-        log_scale = jnp.where(counted, log_weight, -jnp.inf)
-        return Table(Count.of(counted), log_scale, weight, value, zero, zero, weight, zero, zero)
+    def with_return(self, value: Array, log_weight: ArrayLike) -> "Table":
+        """`C += W; Q += W / C * (G - Q)` in each entry. It is a faster `merge` of one return."""
+        heavier = log_weight > self.log_scale
+        smaller = jnp.exp(-jnp.abs(log_weight - self.log_scale))
+        kept, new = jnp.where(heavier, smaller, 1), jnp.where(heavier, 1, smaller)
+        weight, weight_error = _two_sum(kept * self.weight, new + kept * self.weight_error)
+        share, gap = new / weight, value - self.mean - self.mean_error
+        mean, mean_error = _two_sum(
+            jnp.where(share == 1, value, self.mean),
+            jnp.where(share == 1, 0, share * gap + self.mean_error),
+        )
+        left = gap - share * gap
+        moments = (
+            (1 - share) * kept * old + share * new * power
+            for old, power in zip(self.moments(share * gap), (1, left, left * left), strict=True)
+        )
+        log_scale = jnp.maximum(self.log_scale, log_weight)
+        return Table(self.visits + 1, log_scale, weight, mean, weight_error, mean_error, *moments)
 
     def merge(self, other: "Table") -> "Table":
         """The table of all the returns in both."""
@@ -57,7 +67,8 @@ class Table:
         )
         total = jnp.where(weight == 0, 1, weight)
         gap = jnp.where(new.weight == 0, 0, new.mean - old.mean + (new.mean_error - old.mean_error))
-        old_shift, new_shift = gap * (new.weight / total), -gap * (old.weight / total)
+        old_share, new_share = old.weight / total, new.weight / total
+        old_shift, new_shift = gap * new_share, -gap * old_share
         # Moving the heavier mean loses the least to rounding.
         heavier = new.weight > old.weight
         mean, mean_error = _two_sum(
@@ -65,7 +76,7 @@ class Table:
             jnp.where(heavier, new_shift + new.mean_error, old_shift + old.mean_error),
         )
         moments = (
-            weighted_update(ours, old.weight, theirs, new.weight)[0]
+            old_share * ours + new_share * theirs
             for ours, theirs in zip(old.moments(old_shift), new.moments(new_shift), strict=True)
         )
         return Table(
@@ -77,7 +88,7 @@ class Table:
         negated = {name: -getattr(part, name) for name in ("visits", "weight", "weight_error")}
         return self.merge(replace(part, **negated))
 
-    def step_toward(self, batch: "Table", step_size: Array) -> "Table":
+    def step_toward(self, batch: "Table", step_size: ArrayLike) -> "Table":
         """`Q += step_size * (G - Q)`; k returns move `1 - (1 - step_size)^k` toward their mean."""
         visits = batch.visits.approximate()
         log_kept = jnp.where(batch.has_weight, visits * jnp.log1p(-step_size), 0)
@@ -144,7 +155,7 @@ def with_bias(stderr: Array, bias: Array) -> Array:
     return jnp.where(jnp.abs(bias) > 3 * stderr, jnp.hypot(stderr, bias), stderr)
 
 
-def rounding_error(values: Array, num_steps: Any) -> Array:
+def rounding_error(values: Array, num_steps: ArrayLike) -> Array:
     """Each step rounds a return, and alike in every episode, so averaging does not remove it."""
     return num_steps * jnp.abs(values) * jnp.finfo(jnp.result_type(float)).epsneg
 

@@ -1,5 +1,6 @@
 """Which steps of an episode count toward an entry."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -23,8 +24,10 @@ class Visits(NamedTuple):
     leaders: Array | None
 
 
-def find_visits(episodes: Episodes, entries: Column, size: int, rule: str) -> Visits:
-    """Apply a visit rule to `entries` `[time, lane]`, which index a table of `size` entries."""
+def find_visits(episodes: Episodes, shape: tuple[int, ...], rule: str) -> Visits:
+    """Apply a visit rule for a table of states `[S]` or of pairs `[S, A]`."""
+    entries = episodes.states if len(shape) == 1 else episodes.pairs(shape[1])
+    size = math.prod(shape)
     if rule == "initial":
         return Visits(entries, episodes.flagged(FIRST), None)
     active, (rows, lanes) = episodes.flagged(ACTIVE), entries.shape
@@ -37,6 +40,17 @@ def find_visits(episodes: Episodes, entries: Column, size: int, rule: str) -> Vi
     else:
         repeats = _rows_since_first_visit(*task)
     return Visits(entries, Lazy(lambda step, again: step & (again == 0), active, repeats), None)
+
+
+def first_visits(episodes: Episodes, shape: tuple[int, ...] | None) -> tuple[Column, Column]:
+    """Where a state, and where a pair, is new to its episode. `shape` is `(S, A)`, if known."""
+    if shape is not None:
+        for_v, for_q = (find_visits(episodes, table, "first") for table in (shape[:1], shape))
+        return for_v.counted, for_q.counted
+    pairs = episodes.states * (episodes.actions.max() + 1) + episodes.actions
+    flags, num_rows = episodes.flags, episodes.num_rows
+    by_state, by_pair = (_by_sorting(flags, x, 0, num_rows) for x in (episodes.states, pairs))
+    return by_state == 0, by_pair == 0
 
 
 def _repeats_by_bit_sets(flags: Array, entries: Column, size: int, num_rows: Array) -> Array:

@@ -7,9 +7,9 @@ import numpy as np
 
 from mcjax.envs.arguments import as_number
 from mcjax.plot import canvas
+from mcjax.results.result import Result
 from mcjax.sweeps.curves import ERRORS
 from mcjax.sweeps.labelled import Sweep
-from mcjax.training.result import Result
 
 _AXIS_LABELS = {
     "sampled_return": "mean return of the sampled episodes",

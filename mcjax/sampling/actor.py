@@ -1,8 +1,10 @@
 """One step of every lane: choose actions, step the environment, and check what it returns."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -54,6 +56,9 @@ class Actor:
     """An environment and a behaviour, prepared for stepping many lanes."""
 
     def __init__(self, env: Env, behavior: Behavior) -> None:
+        if behavior.least_steps is not None and behavior.follow_tails:
+            raise ValueError("least_steps takes the place of tails: also pass follow_tails=False.")
+        chex.assert_shape(behavior.policy, (env.num_states, env.num_actions))
         self.env, self.behavior = env, behavior
         self.discount = jnp.asarray(env.discount, float)
         self.on_tables = follows_tables(env)
@@ -83,6 +88,12 @@ class Actor:
         types = self.env._state_types()
         return jax.tree.map(lambda leaf: jnp.zeros((*shape, *leaf.shape), leaf.dtype), types)
 
+    def reset_each(self, words: Array, bits: Array) -> Any:
+        """A first state for each lane. Tables use its `bits`, and a step function its `words`."""
+        if isinstance(self.env, MDP) and self.on_tables:
+            return self.env._start(bits)
+        return strongly_typed(jax.vmap(lambda own: call_with_key(self.env.reset, own))(words))
+
     def reset_to(self, words: Array, indices: Array) -> Any:
         return jax.vmap(lambda *lane: call_with_key(self.env.reset_to, *lane))(words, indices)
 
@@ -102,13 +113,22 @@ class Actor:
         `mode` `[lane]` says which policy to follow. A lane that acts uniformly takes the action
         `forced`, if that is given.
         """
-        env, bits = self.env, noise.bits
-        indices = self.observe(env_states)
+
+        def choose(states: Array) -> Array:
+            if forced is None:
+                return self._choose(noise.bits, states + self.env.num_states * mode)
+            return jnp.where(mode == ACT_UNIFORMLY, forced, self._choose(noise.bits, states))
+
+        following, step, terminated = self.move(noise, env_states, choose)
+        return following, step._replace(flags=step.flags | UNIFORM * mode), terminated
+
+    def move(
+        self, noise: Noise, env_states: Any, choose: Callable[[Array], Array]
+    ) -> tuple[Any, Transitions, Array]:
+        """`step`, with the actions that `choose` gives for the states' numbers `[lane]`."""
+        env, indices = self.env, self.observe(env_states)
         states = indices if self.on_tables else jnp.clip(indices, 0, env.num_states - 1)
-        if forced is None:
-            actions = self._choose(bits, states + env.num_states * mode)
-        else:
-            actions = jnp.where(mode == ACT_UNIFORMLY, forced, self._choose(bits, states))
+        actions = choose(states)
         move = functools.partial(self._dynamics._step_many, env)
         if not self.on_tables:
             move = functools.partial(compiler.materialized, move)
@@ -116,7 +136,7 @@ class Actor:
         following = cast_like(following, env_states)
         rewards, next_states = rewards.astype(float), self.observe(following)
 
-        faulty, flags = ~jnp.isfinite(rewards), UNIFORM * mode
+        faulty, flags = ~jnp.isfinite(rewards), jnp.int32(0)
         if not self.on_tables:
             faulty |= (indices != states) | (next_states < 0) | (next_states >= env.num_states)
             if env.action_mask is not None or env.terminal_states is not None:

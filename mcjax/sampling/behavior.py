@@ -1,13 +1,14 @@
 """How episodes are generated."""
 
-from typing import Any
-
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from mcjax.core.policies import as_policy
 from mcjax.core.pytree import replace, static, struct
 from mcjax.envs.base import Env
+from mcjax.envs.signatures import has_reset_to
 from mcjax.sampling.reached import Reached
 
 MOST_LEAST_STEPS = 256
@@ -22,11 +23,18 @@ class Starts:
     turn: Array | None = None  # []; the pairs take turns from this one on. None draws at random.
 
     @staticmethod
-    def among(allowed: Any) -> "Starts":
+    def among(allowed: ArrayLike) -> "Starts":
         """Uniform over the true entries of `allowed` `[S, A]`."""
         flat = jnp.ravel(allowed)
         pairs = jnp.nonzero(flat, size=flat.size)[0]
         return Starts(pairs.astype(jnp.int32), flat.sum(dtype=jnp.int32))
+
+    @staticmethod
+    def anywhere_in(env: Env) -> "Starts":
+        """The legal pairs of the live states."""
+        if not has_reset_to(env):
+            env.reset_to(jnp.zeros(()), jnp.zeros(()))  # raises the error that explains it
+        return Starts.among(jnp.asarray(env.legal_actions) & jnp.asarray(env.live_states)[:, None])
 
 
 @struct
@@ -34,7 +42,7 @@ class WarmStarts:
     """Starts with a uniform action, in a uniform choice of the states already reached."""
 
     reached: Reached
-    share: Any  # [], of all episodes
+    share: ArrayLike  # [], of all episodes
     then_target: bool = static(False)  # whether the later steps follow the behaviour's target
 
 
@@ -55,7 +63,7 @@ class Behavior:
     policy: Array
     starts: Starts | WarmStarts | None = None
     follow_tails: bool = static(True)
-    least_steps: Any = None
+    least_steps: ArrayLike | None = None
     target: Array | None = None
 
     @property
@@ -67,12 +75,20 @@ class Behavior:
         return max_steps if self.least_steps is None else max(max_steps, MOST_LEAST_STEPS)
 
 
-def as_behavior(name: str, given: Any, env: Env) -> Behavior:
+def ready_behavior(given: Behavior | ArrayLike, env: Env) -> Behavior:
+    """`as_behavior` inside `train`. The sampler checks a traced `[S, A]` policy by itself."""
+    behavior = given if isinstance(given, Behavior) else Behavior(given)  # type: ignore[arg-type]
+    shape = env.num_states, env.num_actions
+    policies = [policy for policy in (behavior.policy, behavior.target) if policy is not None]
+    if all(isinstance(policy, jax.core.Tracer) and policy.shape == shape for policy in policies):
+        return behavior
+    return as_behavior("behavior", behavior, env)
+
+
+def as_behavior(name: str, given: Behavior | ArrayLike, env: Env) -> Behavior:
     """Check a user's `Behavior` or plain policy, and give a `Behavior` with `[S, A]` policies."""
     behavior = given if isinstance(given, Behavior) else Behavior(given)
     masks, target = (env.legal_actions, env.live_states), behavior.target
-    if behavior.least_steps is not None and behavior.follow_tails:
-        raise ValueError("least_steps takes the place of tails: also pass follow_tails=False.")
     return replace(
         behavior,
         policy=as_policy(name, behavior.policy, *masks),

@@ -15,7 +15,7 @@ from mcjax.core.counts import Count
 from mcjax.core.draws import random_bits
 from mcjax.core.episodes import ACTIVE, CUT, FIRST, GOES_ON, OPEN, TERMINATED, Episodes, Metrics
 from mcjax.core.faults import Fault
-from mcjax.core.rows import read_entry, read_rows, write_block, write_entry
+from mcjax.core.rows import divide_up, read_entry, read_rows, write_block, write_entry
 from mcjax.sampling import lookout
 from mcjax.sampling.actor import (
     ACT_UNIFORMLY,
@@ -74,7 +74,7 @@ class Filling(NamedTuple):
 
 def share_out(num_episodes: Any, lanes: int) -> Array:
     """How many of the episodes each lane owes."""
-    return jnp.int32(num_episodes // lanes + (jnp.arange(lanes) < num_episodes % lanes))
+    return divide_up(num_episodes - jnp.arange(lanes, dtype=jnp.int32), lanes)
 
 
 def run_seed(key: Array) -> Array:
@@ -82,15 +82,16 @@ def run_seed(key: Array) -> Array:
     return random_bits(key, (2,))
 
 
+def key_after(seed: Array, done: Count) -> Array:
+    """The key for the episodes that follow `done` others. It depends on nothing else."""
+    return jax.random.wrap_key_data(seed + jnp.stack([done.low, done.high]), impl="philox4x32")
+
+
 def sample(
     seed: Array, done: Count, actor: Actor, owed: Array, layout: Layout
 ) -> tuple[Episodes, Array]:
-    """Sample as many of the episodes `owed` `[lane]` as fit, and return them and the rest.
-
-    The randomness depends on `seed` and the count of episodes `done` before, and on nothing else.
-    """
-    key = jax.random.wrap_key_data(seed + jnp.stack([done.low, done.high]), impl="philox4x32")
-    seeds = random_bits(key, (layout.rows // layout.block, 8))
+    """Sample as many of the episodes `owed` `[lane]` as fit, and return them and the rest."""
+    seeds = random_bits(key_after(seed, done), (layout.rows // layout.block, 8))
     num_rows, lanes, tally, steps, finds = compiler.fused(_fill, seeds, actor, owed, layout)
 
     # Looking for a fault takes a pass over the whole buffer.

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 from mcjax.core import atomic
 from mcjax.core.pytree import to_host
 from mcjax.storage import files
-from mcjax.storage.migrations import is_newer
+from mcjax.storage.migrations import upgraded_arrays
+
+T = TypeVar("T")
 
 # The time between saves, and the largest share of the time that they may take.
 INTERVAL_SECONDS = 5.0
@@ -25,6 +27,12 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
+class Saved(NamedTuple):
+    result: Any  # a `Result` or a `Sweep`
+    resume: Any  # arrays by name, or for a sweep a list of those
+    version: int
+
+
 class Checkpoint:
     """`identity` names everything that decides the work's outcome, but for its length."""
 
@@ -32,8 +40,8 @@ class Checkpoint:
         self.path, self.identity = path, identity
         self._next = time.monotonic() + INTERVAL_SECONDS
 
-    def read(self, path: Path | None = None) -> tuple[Any, Any] | None:
-        """The saved result and what resumes it; None if there is no file yet."""
+    def read(self, path: Path | None = None) -> Saved | None:
+        """None if there is no file yet."""
         if not (path := path or self.path).exists():
             return None
         found = files.read_file(path, "result", "identity", "resume")
@@ -44,7 +52,7 @@ class Checkpoint:
             if (theirs := found["identity"].get(name, ours)) != ours:
                 reason = f"is the checkpoint of other work: {name} is {theirs} there, {ours} here"
                 raise self.refusal(reason, path)
-        return found["result"], found["resume"]
+        return Saved(found["result"], found["resume"], found["version"])
 
     def refusal(self, reason: str, path: Path | None = None) -> ValueError:
         return ValueError(
@@ -74,10 +82,10 @@ class Checkpoint:
         now = time.monotonic()
         self._next = now + max(INTERVAL_SECONDS, (now - began) / LARGEST_SHARE)
 
-    def rebuild(self, model: Any, named: dict[str, np.ndarray], leading: int = 0) -> Any:
+    def rebuild(self, model: T, named: dict[str, np.ndarray], version: int, leading: int = 0) -> T:
         """Undo `by_name`, for a tree like `model` but for the sizes of its `leading` axes."""
         expected = by_name(model)
-        named = {name: blank for name, blank in expected.items() if is_newer(name)} | named
+        named = upgraded_arrays(named, version, expected)
 
         def layout(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
             return {name: (array.shape[leading:], array.dtype) for name, array in arrays.items()}

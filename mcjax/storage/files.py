@@ -11,9 +11,8 @@ import numpy as np
 from mcjax.core.atomic import replacing
 from mcjax.core.guards import unguarded
 from mcjax.storage.migrations import upgraded
+from mcjax.storage.schema import VERSION
 from mcjax.storage.trees import decode, encode
-
-FORMAT_VERSION = 2
 
 PathLike = str | os.PathLike[str]
 
@@ -80,14 +79,14 @@ def check_savable(state: Any) -> None:
 def write_file(path: Path, sections: dict[str, Any]) -> None:
     arrays: dict[str, Any] = {}
     contents = {name: encode(value, name, arrays) for name, value in sections.items()}
-    text = json.dumps({"format": "mcjax", "version": FORMAT_VERSION, **contents})
+    text = json.dumps({"format": "mcjax", "version": VERSION, **contents})
     path.resolve().parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial, open(partial, "wb") as file:
         np.savez(file, contents=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
 def read_file(path: Path, *names: str) -> dict[str, Any]:
-    """The sections with these `names` that the file has. It always has a result."""
+    """The sections with these `names` that the file has. It always has a result and a version."""
     with open(path, "rb") as file:
         try:
             # NumPy alone would not notice damage that makes an array shorter.
@@ -98,12 +97,12 @@ def read_file(path: Path, *names: str) -> dict[str, Any]:
             contents = json.loads(arrays["contents"].tobytes())
             if contents["format"] != "mcjax":
                 raise ValueError("it has another format")
-            if (version := contents["version"]) <= FORMAT_VERSION:
+            if (version := contents["version"]) <= VERSION:
                 contents = upgraded(contents, version)
                 found = {name: decode(contents[name], arrays) for name in names if name in contents}
                 if not isinstance(found["result"], Savable):
                     raise ValueError("it holds no result")
-                return found
+                return found | {"version": version}
         except MemoryError:
             raise
         except Exception as error:  # zipfile, json and NumPy have a dozen kinds between them
@@ -111,6 +110,6 @@ def read_file(path: Path, *names: str) -> dict[str, Any]:
                 f"{path} is damaged, or was not written by mcjax ({error}). It was left as it is."
             ) from None
     raise ValueError(
-        f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this mcjax "
+        f"{path} has format version {version}, newer than the {VERSION} that this mcjax "
         "reads: upgrade mcjax. The file was left as it is."
     )

@@ -1,27 +1,60 @@
-"""What older formats lack. docs/saving.md lists the formats."""
+"""Bringing a file of an older format up to today's, one version at a time."""
 
-from typing import Any
+from typing import NamedTuple
 
-# Fields that format 2 added, by class. They are None in a result, and start blank in a resumed run.
-_ADDED_IN_FORMAT_2 = {
-    "mcjax.ControlState": ("cuts", "news_age", "reached"),
-    "mcjax.Iteration": ("cuts", "last_gain"),
+import numpy as np
+
+from mcjax.storage.trees import Node
+
+
+class _Change(NamedTuple):
+    """What a version changed."""
+
+    added_fields: dict[str, dict[str, Node]]  # by class, with the value for older files
+    added_arrays: tuple[str, ...]  # parts of the names of arrays that start blank in a resumed run
+    renamed_arrays: dict[str, str]
+
+
+_CHANGES = {
+    2: _Change(
+        added_fields={
+            "mcjax.ControlState": {"cuts": None, "news_age": None, "reached": None},
+            "mcjax.Iteration": {"cuts": None, "last_gain": None},
+        },
+        added_arrays=("cuts", "news_age", "reached", "last_gain"),
+        renamed_arrays={},
+    ),
+    3: _Change(
+        added_fields={"mcjax.History": {"metrics": {"keys": [], "values": []}}},
+        added_arrays=("metrics",),
+        renamed_arrays={"part_size": "largest_batch", "run.part_size": "run.largest_batch"},
+    ),
 }
 
 
-def upgraded(node: Any, version: int) -> Any:
-    """A JSON `node` of a file of that format `version`, as today's format would have it."""
-    if version > 1 or not isinstance(node, list | dict):
-        return node
+def upgraded(node: Node, version: int) -> Node:
+    """A JSON `node` of a file of that `version`, as today's format would have it."""
     if isinstance(node, list):
         return [upgraded(item, version) for item in node]
-    node = {name: upgraded(part, version) for name, part in node.items()}
-    if isinstance(name := node.get("class"), str) and name in _ADDED_IN_FORMAT_2:
-        node["fields"] |= dict.fromkeys(_ADDED_IN_FORMAT_2[name])
-    return node
+    if not isinstance(node, dict):
+        return node
+    parts = {name: upgraded(part, version) for name, part in node.items()}
+    if isinstance(name := parts.get("class"), str) and isinstance(fields := parts["fields"], dict):
+        for change in _since(version):
+            fields |= change.added_fields.get(name, {})
+    return parts
 
 
-def is_newer(path: str) -> bool:
-    """Whether an older checkpoint may lack the array that has this dotted `path`."""
-    added = {field for fields in _ADDED_IN_FORMAT_2.values() for field in fields}
-    return not added.isdisjoint(path.split("."))
+def upgraded_arrays(
+    saved: dict[str, np.ndarray], version: int, blank: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """The arrays that resume a run, with those that their `version` lacked taken from `blank`."""
+    for change in _since(version):
+        saved = {change.renamed_arrays.get(name, name): array for name, array in saved.items()}
+        added = set(change.added_arrays)
+        saved = {name: blank[name] for name in blank if added & set(name.split("."))} | saved
+    return saved
+
+
+def _since(version: int) -> list[_Change]:
+    return [change for number, change in _CHANGES.items() if number > version]

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,12 @@ import numpy as np
 
 from mcjax.core.labels import Labels
 from mcjax.core.pytree import STRUCTS, assign, is_key, stable_name
+from mcjax.storage.schema import FIELDS
+
+Node: TypeAlias = "bool | int | float | str | list[Node] | dict[str, Node] | None"
 
 
-def encode(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
+def encode(value: object, path: str, arrays: dict[str, np.ndarray]) -> Any:
     """`value` as JSON. Its arrays go into `arrays`, under names made from `path`."""
 
     def each(items: Any) -> list[Any]:
@@ -30,10 +33,12 @@ def encode(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, Mapping):
         values = [encode(item, f"{path}.{key}", arrays) for key, item in value.items()]
         return {"keys": each(value), "values": values}
-    if (fields := parts_of(value)) is None:
+    name = stable_name(type(value))
+    fields = {field: getattr(value, field) for field in FIELDS.get(name, ())} or parts_of(value)
+    if fields is None:
         raise TypeError(f"{path} is a {type(value).__name__}, which cannot be saved.")
-    encoded = {name: encode(part, f"{path}.{name}", arrays) for name, part in fields.items()}
-    return {"class": stable_name(type(value)), "fields": encoded}
+    encoded = {field: encode(part, f"{path}.{field}", arrays) for field, part in fields.items()}
+    return {"class": name, "fields": encoded}
 
 
 def parts_of(value: Any) -> dict[str, Any] | None:
@@ -75,11 +80,27 @@ def decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if "keys" in node:
         return dict(zip(decode(node["keys"], arrays), decode(node["values"], arrays), strict=True))
     fields = {name: decode(part, arrays) for name, part in node["fields"].items()}
-    known: Any = {**STRUCTS, stable_name(Labels): Labels}.get(node["class"])
-    if known is None or {field.name for field in dataclasses.fields(known)} != set(fields):
+    if (name := node["class"]) in FIELDS and set(fields) != set(FIELDS[name]):
+        raise ValueError(f"its {name} has other fields")
+    known: Any = {**STRUCTS, stable_name(Labels): Labels}.get(name)
+    if known is None:
         return fields
-    assign(value := object.__new__(known), **fields)
+    filled = _defaults(known) | fields
+    if set(filled) != {field.name for field in dataclasses.fields(known)}:
+        return fields
+    assign(value := object.__new__(known), **filled)
     return value
+
+
+def _defaults(kind: Any) -> dict[str, object]:
+    """For the fields that a class has gained since the file was written."""
+    defaults = {}
+    for field in dataclasses.fields(kind):
+        if field.default_factory is not dataclasses.MISSING:
+            defaults[field.name] = field.default_factory()
+        elif field.default is not dataclasses.MISSING:
+            defaults[field.name] = field.default
+    return defaults
 
 
 def _decode_array(node: dict[str, str], array: Any) -> Any:

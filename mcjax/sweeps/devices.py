@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from mcjax.backend import compiler, threads
 from mcjax.storage.identity import digest
 from mcjax.sweeps.families import joined
-from mcjax.training.rounds import Job
+from mcjax.training.job import Job
 
 _BY_RUN, _EVERYWHERE = PartitionSpec("runs"), PartitionSpec()
 

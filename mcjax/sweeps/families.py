@@ -7,13 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from mcjax.core.counts import Count
 from mcjax.core.pytree import replace, signature, to_host
 from mcjax.envs.base import Env
 from mcjax.envs.mdp import follows_tables
 from mcjax.storage.identity import digest
 from mcjax.sweeps.grid import Axes, setting_at, show
-from mcjax.training.rounds import Job
+from mcjax.training.job import Job
 
 
 class Family:
@@ -25,7 +24,7 @@ class Family:
 
     def __init__(self, settings: list[int], jobs: list[Job]) -> None:
         self.settings, self.jobs = settings, jobs
-        bare = [replace(job, seed=None, budget=None) for job in jobs]
+        bare = [replace(job, seed=None) for job in jobs]
         self._structure = jax.tree.structure(bare[0])
         columns = list(zip(*map(jax.tree.leaves, bare), strict=True))
         # Single numbers always count as varying, so that another grid compiles nothing.
@@ -38,8 +37,7 @@ class Family:
     def own(self, rows: np.ndarray, seeds: np.ndarray) -> Job:
         """What is not shared, for runs of the settings `rows` `[run]` with `seeds` `[run, 2]`."""
         leaves = [column and np.array([column[row] for row in rows]) for column in self._varying]
-        blank = Count.of(np.zeros(len(rows), int))
-        return replace(jax.tree.unflatten(self._structure, leaves), seed=seeds, budget=blank)
+        return replace(jax.tree.unflatten(self._structure, leaves), seed=seeds)
 
 
 def joined(shared: Job, own: Job) -> Job:

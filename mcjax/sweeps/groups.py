@@ -1,25 +1,30 @@
 """A group of runs that go from point to point together, and the records that they fill."""
 
+import functools
 import time
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from mcjax.backend import sizes
+from mcjax.backend import compiler, sizes
 from mcjax.core.counts import Count
+from mcjax.core.faults import Fault
 from mcjax.core.pytree import from_host, replace, to_host
 from mcjax.envs.mdp import follows_tables
+from mcjax.results.result import Result
 from mcjax.sweeps import devices
 from mcjax.sweeps.curves import EXACT_METRICS, Judge
 from mcjax.sweeps.families import Family, blame
-from mcjax.training import advancing, drivers
-from mcjax.training.result import Result, conclude, with_counts
-from mcjax.training.rounds import Job, Run
+from mcjax.training.conclusion import conclude, with_counts
+from mcjax.training.job import Job
+from mcjax.training.run import Run, advance, start
+from mcjax.training.scheduler import SLICE_SECONDS, Programs, Scheduler
+from mcjax.training.shares import fork, join
 
-_start = devices.for_each_run(advancing.begin)
-_advance = devices.for_each_run(advancing.advance)
-_conclude = devices.for_each_run(conclude)
+_start, _conclude = map(devices.for_each_run, (start, conclude))
+_PROGRAMS = [devices.for_each_run(function) for function in (advance, fork, join)]
 
 
 class Records(NamedTuple):
@@ -28,19 +33,21 @@ class Records(NamedTuple):
     result: Result  # at the last point reached
     curves: dict[str, np.ndarray]  # [point]
     reached: np.ndarray  # the number of points
-    marks: np.ndarray  # [2]: the episodes and their total return, at the last whole round by then
+    marks: np.ndarray  # [2]: the episodes and their total return, at the last whole batch by then
     entered: np.ndarray | None
-    run: Run | None  # at the latest whole round, if there is a checkpoint
+    run: Run | None  # at the latest whole batch, if there is a checkpoint
 
 
-class Program:
+class Runner:
     """A family, ready to run. Making one traces its code, and so finds the faults of its types."""
 
     def __init__(
         self, family: Family, names: list[str], seeds: np.ndarray, judges: dict[int, Judge] | None
     ) -> None:
         env, chosen = family.jobs[0].env, sizes.for_device()
-        self.family, self.names, self.seeds, self.pace = family, names, seeds, drivers.Pace()
+        self.family, self.names, self.seeds = family, names, seeds
+        # The groups keep the cores busy, so a group's shares take turns.
+        self._scheduler = Scheduler(family.jobs[0].merges, cores=1)
         each = min(
             max(chosen.group_pairs // (env.num_states * env.num_actions), 1), chosen.group_runs
         )
@@ -52,27 +59,27 @@ class Program:
                 if id(job.env) not in judges:
                     judges[id(job.env)] = Judge(job.env)  # type: ignore[arg-type]
                 self.judges.append(judges[id(job.env)])
-        # With a budget of 0 nothing runs, but all is compiled.
+        # With a budget of 0 nothing runs, but the main loop is compiled.
         with blame(names[0]):
             own = self.own(np.zeros((2, 1), int))
-            run, *_ = self.advance(own, *_start(self.shared, own), whole_only=True)
+            run, nothing = self.start(own), np.zeros(self.capacity, int)
+            with compiler.meanwhile(_conclude, self.shared, own, run):
+                next(self.slices(own, run, nothing, whole_only=True))
             self._blank = to_host(run), self.conclude(own, run)[0]
 
     def own(self, places: np.ndarray) -> Job:
         """The jobs at `places` `[2, run]`, with idle copies to fill the group."""
         rows, seeds = places[:, np.arange(self.capacity) % places.shape[1]]
-        own = self.family.own(rows, self.seeds[seeds])
-        return replace(devices.by_run(own), budget=own.budget)
+        return devices.by_run(self.family.own(rows, self.seeds[seeds]))
 
-    def advance(self, own: Job, run: Run, ahead: Any, *, whole_only: bool) -> tuple[Run, Any, bool]:
-        began, each = time.perf_counter(), np.ones(self.capacity, bool)
-        steps = each * self.pace.steps
-        run, ahead, more = _advance(self.shared, own, run, ahead, steps, each & whole_only)
-        going = bool(np.asarray(more).any())
-        self.pace.adjust(time.perf_counter() - began, going)
-        return run, ahead, going
+    def start(self, own: Job) -> Run:
+        return _start(self.shared, own)
 
-    def conclude(self, own: Job, run: Run) -> tuple[Result, Any]:
+    def slices(self, own: Job, run: Run, budget: np.ndarray, *, whole_only: bool) -> Iterator[Run]:
+        programs = Programs(*(functools.partial(each, self.shared, own) for each in _PROGRAMS))
+        return self._scheduler.slices(programs, run, budget, whole_only=whole_only)
+
+    def conclude(self, own: Job, run: Run) -> tuple[Result, Fault]:
         result, fault = to_host(_conclude(self.shared, own, run))
         return with_counts(result, Count.exact), fault
 
@@ -92,13 +99,13 @@ class Group:
     """Runs of one family that have reached the same point. `places` `[2, run]` index `records`."""
 
     def __init__(
-        self, program: Program, records: Records, places: np.ndarray, points: np.ndarray
+        self, runner: Runner, records: Records, places: np.ndarray, points: np.ndarray
     ) -> None:
-        self._program, self._records, self._places, self._points = program, records, places, points
+        self._runner, self._records, self._places, self._points = runner, records, places, points
         self._count = places.shape[1]
         self._latest: Records = jax.tree.map(lambda leaf: leaf[*places], records)
-        self._own = program.own(places)
-        self._run, self._ahead = _start(program.shared, self._own)
+        self._own = runner.own(places)
+        self._run, self._slices = runner.start(self._own), self._go_through_points()
         if self._latest.run is not None:
             self._resume(self._latest.run)
 
@@ -119,21 +126,25 @@ class Group:
 
     def work(self) -> "Group":
         """Go on for about one slice of time."""
-        advance, deadline = self._program.advance, time.perf_counter() + drivers.SLICE_SECONDS
+        deadline = time.perf_counter() + SLICE_SECONDS
         while not self.finished and time.perf_counter() < deadline:
-            budget = self._points[self._latest.reached[0]]
-            is_real = np.arange(self._program.capacity) < self._count
-            own = replace(self._own, budget=Count.of(budget * is_real))
-            run, self._ahead, going = advance(own, self._run, self._ahead, whole_only=True)
-            self._check(run.fault)
-            self._run = run
-            if going:
-                continue
-            if (run.totals.episodes.exact()[: self._count] < budget).any():
-                # The round that the point cuts short is a side branch, so it changes no later one.
-                run, self._ahead, _ = advance(own, run, self._ahead, whole_only=False)
-            self._measure(own, run)
+            next(self._slices)
         return self
+
+    def _go_through_points(self) -> Iterator[None]:
+        runner, own = self._runner, self._own
+        for point in self._points[self._latest.reached[0] :]:
+            budget = point * (np.arange(runner.capacity) < self._count)
+            for run in runner.slices(own, self._run, budget, whole_only=True):
+                self._check(run.fault)
+                self._run = run
+                yield
+            if (run.totals.episodes.exact() < budget).any():
+                # What the point cuts short is a side branch, so it changes nothing later.
+                for run in runner.slices(own, self._run, budget, whole_only=False):  # noqa: B007
+                    yield
+            self._measure(own, run)
+            yield
 
     def record(self) -> None:
         """Copy the runs into the family's records."""
@@ -158,19 +169,19 @@ class Group:
             mixed = jax.tree.map(overlay, to_host(self._run), saved)
             self._run = devices.by_run(from_host(mixed, self._run))
 
-    def _check(self, fault: Any) -> None:
+    def _check(self, fault: Fault) -> None:
         for run in np.flatnonzero(np.asarray(fault.cause)[: self._count])[:1]:
             row, seed = self._places[:, run]
-            with blame(f"{self._program.names[row]} and seed {seed}"):
+            with blame(f"{self._runner.names[row]} and seed {seed}"):
                 jax.tree.map(lambda leaf: leaf[run], to_host(fault)).raise_if_any()  # noqa: B023
 
     def _measure(self, own: Job, run: Run) -> None:
-        result, fault = self._program.conclude(own, run)
+        result, fault = self._runner.conclude(own, run)
         self._check(fault)
         latest, point = self._latest, self._latest.reached[0]
         episodes, gain = (self._marks(run) - latest.marks).T
         latest.curves["sampled_return"][:, point] = gain / np.where(episodes, episodes, np.nan)
-        judges = [self._program.judges[row] for row in self._places[0] if self._program.judges]
+        judges = [self._runner.judges[row] for row in self._places[0] if self._runner.judges]
         for judge in set(judges):
             runs = np.flatnonzero([theirs is judge for theirs in judges])
             for name, values in judge.measure(result.policy[runs], result.v[runs]).items():

@@ -11,11 +11,11 @@ from jax import Array
 from mcjax.core import checks
 from mcjax.core.extras import import_extra
 from mcjax.core.pytree import replace, static, struct
+from mcjax.results.history import History
+from mcjax.results.result import Result
 from mcjax.storage.files import Savable
 from mcjax.sweeps.curves import ERRORS, METRICS, Curve, mean_and_band
 from mcjax.sweeps.grid import Axes, Label, label_of, position, setting_at, show, unknown_name
-from mcjax.training.history import History
-from mcjax.training.result import Result
 
 _MOST_LISTED_SETTINGS, _MOST_LISTED_SIGNS = 12, 3
 

@@ -1,10 +1,8 @@
 """`sweep`: train on a grid of settings, with several seeds for each."""
 
 import contextlib
-import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 import jax
@@ -12,14 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcjax.algorithms.base import Algorithm
-from mcjax.backend import threads
+from mcjax.algorithms.protocol import Algorithm
 from mcjax.core import checks
 from mcjax.core.guards import unguarded
 from mcjax.core.schedules import check_functions
 from mcjax.envs.base import Env
 from mcjax.sampling.lanes import run_seed
-from mcjax.storage.checkpoint import Checkpoint, Interrupted
+from mcjax.storage.checkpoint import Checkpoint
 from mcjax.storage.files import PathLike, file_at
 from mcjax.storage.identity import describe, describe_env
 from mcjax.storage.lock import locked
@@ -27,14 +24,12 @@ from mcjax.sweeps import devices
 from mcjax.sweeps.curves import Judge, affordable_points, choose_points
 from mcjax.sweeps.families import Family, blame, build_families
 from mcjax.sweeps.grid import Axes, read_grid, setting_at, show
-from mcjax.sweeps.groups import Group, Program
+from mcjax.sweeps.groups import Runner
 from mcjax.sweeps.labelled import Sweep
 from mcjax.sweeps.ledger import Ledger, own_file, read_saved
-from mcjax.training.progress import progress_bar
-from mcjax.training.resuming import describe_job
-from mcjax.training.rounds import Job
+from mcjax.training.job import MAX_EPISODES, Job, make_job
 from mcjax.training.stop import Rule
-from mcjax.training.train import MAX_EPISODES, make_job
+from mcjax.training.supervisor import supervise
 
 MAX_SEEDS = 2**20
 _KEYS_A_CALL = 1024
@@ -90,7 +85,7 @@ def sweep(
 
     def make(env: Env, algorithm: Algorithm) -> Job:
         check_functions(algorithm, num_episodes)
-        return make_job(key, env, algorithm, 1, batch_size, stop)
+        return make_job(jnp.zeros(2, jnp.uint32), env, algorithm, batch_size, stop)
 
     families = build_families(axes, settings, build, make)
     if points is None:
@@ -108,76 +103,20 @@ def sweep(
                 file = Checkpoint(own_file(path), identity)
                 held.enter_context(locked(file.path))
                 if saved := read_saved(file, path, num_seeds, num_episodes):
-                    earlier = saved[0][0].episodes
+                    earlier = saved[0].result.episodes
                     episodes = np.append(earlier, episodes[episodes > earlier[-1]])
                 file.prepare()
         devices.check_all_agree(repr((identity, num_seeds, episodes.tolist())))
 
         keys, seeds = _keys(key, num_seeds)
         judges: dict[int, Judge] | None = {} if exact else None
-        programs = [Program(family, _names(axes, family), seeds, judges) for family in families]
-        ledger = Ledger(axes, keys, programs, episodes, resumable=file is not None)
+        runners = [Runner(family, _names(axes, family), seeds, judges) for family in families]
+        ledger = Ledger(axes, keys, runners, episodes, resumable=file is not None, began=began)
         while file and saved:
             ledger.adopt(file, saved.pop())
-        _complete(ledger, file, progress, began)
+        supervise(ledger, file, progress)
     ledger.share()
-    return ledger.sweep(began)
-
-
-def _complete(ledger: Ledger, file: Checkpoint | None, progress: bool | None, began: float) -> None:
-    """Do this process's runs. If they are cut short, the error carries the work so far."""
-
-    def save() -> None:
-        if file:
-            file.write(ledger.sweep(began), ledger.resume_data())
-
-    try:
-        _run(ledger, progress, lambda: bool(file and file.due), save)
-    except KeyboardInterrupt:
-        raise Interrupted(ledger.sweep(began)) from None
-    except ValueError as error:  # one run's fault should not cost the work of the others
-        error.result = ledger.sweep(began)  # type: ignore[attr-defined]
-        raise
-
-
-def _run(
-    ledger: Ledger, progress: bool | None, due: Callable[[], bool], save: Callable[[], None]
-) -> None:
-    """Work on a group in each thread, since XLA keeps a loop on one core. However it ends, save."""
-    workers = devices.num_workers()
-    waiting, (total, done) = ledger.groups(workers), ledger.progress()
-    active: dict[Group, int] = {}  # with the episodes that the bar has counted
-    pending: set[Future[Group]] = set()
-    unsaved = False
-    try:
-        with progress_bar(total, progress, done) as bar, threads.Threads(workers) as pool:
-            while True:
-                for group in itertools.islice(waiting, workers - len(active)):
-                    active[group], unsaved = group.episodes_at_point, True
-                    pending.add(pool.submit(group.work))
-                if not pending:
-                    break
-                if due():
-                    unsaved = False  # so that a write that fails is not tried again
-                    save()
-                    unsaved = True
-                ready, pending = wait(pending, return_when=FIRST_COMPLETED)
-                for group in (future.result() for future in ready):
-                    group.record()
-                    bar.update((episodes := group.episodes) - active[group])
-                    if group.finished:
-                        del active[group]
-                    else:
-                        active[group] = episodes
-                        pending.add(pool.submit(group.work))
-    except KeyboardInterrupt:
-        unsaved = bool(active) or unsaved
-        raise
-    finally:
-        for group in active:
-            group.record()
-        if unsaved:
-            save()
+    return ledger.result()
 
 
 def _names(axes: Axes, family: Family) -> list[str]:
@@ -192,7 +131,7 @@ def _identity(key: Array, axes: Axes, families: list[Family], exact: bool) -> di
             if id(job.env) not in tasks:
                 with blame(setting):
                     tasks[id(job.env)] = describe_env(job.env)
-            described = describe_job(job, tasks[id(job.env)])
+            described = job.described(tasks[id(job.env)])
             lines |= {f"with {setting}, {name}": line for name, line in described.items()}
     return lines | describe("key", key)
 

@@ -1,17 +1,16 @@
 """Rules that end a run before its episodes are used up.
 
 A round is one update if `batch_size` is given, and one iteration of `MCBasic`. Otherwise it lasts
-until the run has grown by an eighth, or prediction has finished a part.
+until the run has grown by an eighth, or prediction has finished a batch. For an algorithm
+that has no Q, the rules read V.
 """
-
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from mcjax.algorithms.base import Estimates
 from mcjax.core import checks
 from mcjax.core.pytree import struct
+from mcjax.results.estimates import Estimates
 
 __all__ = ["QChange", "Rule", "StablePolicy", "StandardError"]
 
@@ -19,7 +18,7 @@ __all__ = ["QChange", "Rule", "StablePolicy", "StandardError"]
 class Rule:
     """Stop once `holds` has been true for `rounds` rounds in a row. Subclass it with `struct`."""
 
-    rounds: Any = 1
+    rounds: int = 1
 
     def holds(self, before: Estimates, after: Estimates) -> Array:
         """Whether a round that changed the estimates from `before` to `after` counts."""
@@ -37,17 +36,18 @@ class QChange(Rule):
     """No entry of Q changes by `tolerance` or more, and none is new, for `rounds` rounds."""
 
     tolerance: float
-    rounds: Any = 3
+    rounds: int = 3
 
     def holds(self, before: Estimates, after: Estimates) -> Array:
-        return jnp.all(jnp.isnan(after.q) | (jnp.abs(after.q - before.q) < self.tolerance))
+        old, new = before.main_table, after.main_table
+        return jnp.all(jnp.isnan(new) | (jnp.abs(new - old) < self.tolerance))
 
 
 @struct
 class StablePolicy(Rule):
     """The greedy policy stays the same for `rounds` rounds."""
 
-    rounds: Any = 10
+    rounds: int = 10
 
     def holds(self, before: Estimates, after: Estimates) -> Array:
         return jnp.all(before.policy == after.policy)
@@ -68,7 +68,10 @@ class StandardError(Rule):
         checks.check_not_negative("min_episodes", self.min_episodes)
 
     def holds(self, before: Estimates, after: Estimates) -> Array:
-        if after.q_stderr is None or after.q_effective_size is None:
+        stderr, size = after.q_stderr, after.q_effective_size
+        if after.q is None:
+            stderr, size = after.v_stderr, after.v_effective_size
+        if stderr is None or size is None:
             raise ValueError("This algorithm gives no standard errors: stop it by another rule.")
-        precise = (after.q_stderr < self.tolerance) & (after.q_effective_size >= self.min_episodes)
-        return jnp.all(precise | jnp.isnan(after.q))
+        precise = (stderr < self.tolerance) & (size >= self.min_episodes)
+        return jnp.all(precise | jnp.isnan(after.main_table))

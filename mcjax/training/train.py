@@ -1,42 +1,47 @@
 """`train`: run an algorithm on an environment."""
 
+import functools
 import time
+from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 
-from mcjax.algorithms.base import Algorithm, MonteCarlo
-from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
-from mcjax.algorithms.prediction import Prediction
-from mcjax.backend import compiler, limits
+from mcjax.algorithms.protocol import Algorithm
+from mcjax.backend import compiler, threads
 from mcjax.core import checks
 from mcjax.core.counts import Count
 from mcjax.core.guards import unguarded
-from mcjax.core.pytree import replace
-from mcjax.envs.base import Env, check_settings
+from mcjax.core.pytree import from_host, replace
+from mcjax.envs.base import Env
 from mcjax.envs.check import check_under_guards
+from mcjax.results.result import Result
 from mcjax.sampling.lanes import run_seed
-from mcjax.storage.checkpoint import Interrupted
-from mcjax.storage.files import PathLike, file_at
+from mcjax.storage.checkpoint import Checkpoint, by_name
+from mcjax.storage.files import PathLike, check_savable, file_at
+from mcjax.storage.identity import describe
 from mcjax.storage.lock import locked
-from mcjax.training import drivers
-from mcjax.training.advancing import run_whole
-from mcjax.training.diagnosis import diagnose
-from mcjax.training.progress import progress_bar
-from mcjax.training.result import Result, conclude, with_counts
-from mcjax.training.resuming import Keeper
-from mcjax.training.rounds import Job, Run
-from mcjax.training.stop import Rule, StablePolicy
+from mcjax.training.conclusion import conclude, diagnose, with_counts
+from mcjax.training.job import MAX_EPISODES, Job, make_job
+from mcjax.training.run import advance, start
+from mcjax.training.scheduler import Programs, Scheduler
+from mcjax.training.shares import fork, join, run_whole
+from mcjax.training.stop import Rule
+from mcjax.training.supervisor import supervise
 
-MAX_BATCH_SIZE, MAX_EPISODES = 2**30, 2**62
+_run_seed, _start = jax.jit(run_seed), compiler.quick_jit(start)
+_advance, _fork, _join = map(compiler.tuned_jit, (advance, fork, join))
+_conclude = compiler.tuned_jit(conclude)
 
 
 @unguarded
 def train(
     key: Array,
     env: Env,
-    algorithm: Algorithm,
+    algorithm: Algorithm[Any],
     *,
     num_episodes: int,
     batch_size: int | None = None,
@@ -50,7 +55,7 @@ def train(
         key: a JAX random key.
         env: the task.
         algorithm: a built-in algorithm, or your own `Algorithm`.
-        num_episodes: the budget. Memory does not grow with it, and changing it compiles nothing.
+        num_episodes: the budget. Memory does not grow with it.
         batch_size: episodes an update. By default the algorithm chooses.
         stop: a rule from `mcjax.stop`.
         progress: whether to show a bar. By default long runs do, in terminals and notebooks.
@@ -67,98 +72,72 @@ def train(
     2^31 - 1; the exact ones stay in `.state`.
     """
     began = time.perf_counter()
-    job = make_job(key, env, algorithm, num_episodes, batch_size, stop)
+    checks.check_key(key)
+    job = make_job(_run_seed(key), env, algorithm, batch_size, stop)
+    budget = checks.check_count("num_episodes", num_episodes, most=MAX_EPISODES)
     check_under_guards(env, may_run=not checks.is_traced(job))
     if checks.is_tracing(job):
         if progress or checkpoint is not None:
             name = "progress" if progress else "checkpoint"
             raise ValueError(f"{name} does not work inside jit or vmap: leave it out.")
-        return _train_traced(job)
+        return _train_traced(job, Count.of(budget))
     path = None if checkpoint is None else file_at("checkpoint", checkpoint)
     with locked(path):
-        return _train_on_host(job, progress, path, began)
-
-
-def _train_on_host(
-    job: Job, progress: bool | None, checkpoint: Path | None, began: float
-) -> Result:
-    def summarize(run: Run) -> Result:
-        return replace(_eager_result(job, run), seconds=time.perf_counter() - began)
-
-    keeper = Keeper(checkpoint, job, drivers.start(job), summarize)
-    run = keeper.run
-    try:
-        with progress_bar(int(job.budget.exact()), progress, _episodes(run)) as bar:
-            # A round that the budget cuts short is not kept: a longer run would not have it.
-            for whole_only in (False,) if checkpoint is None else (True, False):
-                for run in drivers.run_in_slices(job, run, whole_only):  # noqa: B020
-                    bar.update(_episodes(run) - bar.n)
-                    if whole_only:
-                        keeper.keep(run)
-        return keeper.finish(run)
-    except KeyboardInterrupt:
-        if not _episodes(run):
-            raise
-        raise Interrupted(keeper.finish(run)) from None
-
-
-def _episodes(run: Run) -> int:
-    return int(run.totals.episodes.exact())
-
-
-def _eager_result(job: Job, run: Run) -> Result:
-    result, fault = drivers.conclude(job, run)
-    fault.raise_if_any()
-    result = replace(with_counts(result, Count.exact), history=result.history.trimmed())
-    return replace(result, diagnosis=diagnose(job.env, job.algorithm, result, run.entered))
-
-
-def make_job(
-    key: Array,
-    env: Env,
-    algorithm: Algorithm,
-    num_episodes: int,
-    batch_size: int | None,
-    stop: Rule | None,
-) -> Job:
-    """Check the arguments of `train`."""
-    checks.check_key(key)
-    check_settings(env)
-    limits.check_table_size(env.num_states, env.num_actions)
-    limits.check_room_to_learn(env.num_states * env.num_actions)
-    _check_part("algorithm", algorithm, Algorithm, "mcjax.OnPolicyControl()")
-    if isinstance(algorithm, MonteCarlo):
-        algorithm.check(env)
-    if stop is not None:
-        _check_part("stop", stop, Rule, "mcjax.stop.StablePolicy()")
-    for name, part in (("env", env), ("algorithm", algorithm), ("stop", stop)):
-        checks.check_integers(name, part)
-    if isinstance(stop, StablePolicy) and isinstance(algorithm, Prediction | OffPolicyPrediction):
-        raise ValueError(
-            "stop is StablePolicy, but in prediction the policy never changes: use "
-            "mcjax.stop.StandardError or QChange."
-        )
-    budget = Count.of(checks.check_count("num_episodes", num_episodes, most=MAX_EPISODES))
-    if batch_size is not None:
-        batch_size = checks.check_count("batch_size", batch_size, most=MAX_BATCH_SIZE)
-    return Job(_run_seed(key), env, algorithm, stop, budget, batch_size)
-
-
-def _check_part(name: str, part: object, kind: type, example: str) -> None:
-    if not isinstance(part, kind):
-        raise TypeError(
-            f"{name} must be an instance of {kind.__name__}, such as {example}; got {part!r}."
-        )
-    if jax.tree_util.all_leaves([part]):
-        raise TypeError(
-            f"{type(part).__name__} is not a pytree: decorate the class with @mcjax.struct."
-        )
+        work = _OneRun(job, budget, began)
+        return supervise(work, path and work.resume_from(path), progress)
 
 
 @jax.jit
-def _train_traced(job: Job) -> Result:
-    run = compiler.run_by_run(run_whole, job)
+def _train_traced(job: Job, budget: Count) -> Result:
+    run = compiler.run_by_run(run_whole, job, budget)
     return with_counts(conclude(job, run)[0], Count.saturated)
 
 
-_run_seed = jax.jit(run_seed)
+class _OneRun:
+    """The `Work` of an eager call."""
+
+    def __init__(self, job: Job, budget: int, began: float) -> None:
+        self._job, self._budget, self._began, self._saves = job, budget, began, False
+        # `_kept` is the latest run that a longer one would pass through.
+        self._run = self._kept = _start(job)
+
+    def resume_from(self, path: Path) -> Checkpoint:
+        blank, self._saves = self._run, True
+        check_savable(blank.state)
+        identity = {"the call": "train", **self._job.described(), **describe("key", self._job.seed)}
+        checkpoint = Checkpoint(path, identity)
+        if saved := checkpoint.read():
+            if (held := saved.result.num_episodes) > self._budget:
+                raise checkpoint.refusal(f"already holds {held:,} episodes, more than num_episodes")
+            run = checkpoint.rebuild(blank, saved.resume, saved.version)
+            self._run = self._kept = from_host(run, blank)
+        checkpoint.prepare()
+        return checkpoint
+
+    def progress(self) -> tuple[int, int]:
+        return int(self._run.totals.episodes.exact()), self._budget
+
+    def slices(self) -> Generator[int, None, None]:
+        job, scheduler = self._job, Scheduler(self._job.merges, threads.num_threads())
+        programs = Programs(*(functools.partial(each, job) for each in (_advance, _fork, _join)))
+        with compiler.meanwhile(_conclude, job, self._run):
+            for whole_only in (True, False) if self._saves else (False,):
+                for run in scheduler.slices(
+                    programs, self._run, self._budget, whole_only=whole_only
+                ):
+                    self._run, self._kept = run, run if whole_only else self._kept
+                    yield self.progress()[0]
+
+    def has_result(self) -> bool:
+        return self.progress()[0] > 0 and not _conclude(self._job, self._run)[1]
+
+    def result(self) -> Result:
+        """A run that went wrong raises its error here, so it is never saved."""
+        result, fault = _conclude(self._job, self._run)
+        fault.raise_if_any()
+        result = replace(with_counts(result, Count.exact), history=result.history.trimmed())
+        diagnosis = diagnose(self._job, result, self._run.entered)
+        return replace(result, diagnosis=diagnosis, seconds=time.perf_counter() - self._began)
+
+    def resume_data(self) -> dict[str, np.ndarray]:
+        return by_name(self._kept)

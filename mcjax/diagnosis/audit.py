@@ -4,21 +4,20 @@ Doubts are weighed against the stake: the policy's value or, if that is less, it
 play. So the audit needs no unit of reward.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from mcjax.algorithms.greedy import ControlState, Greedy
-from mcjax.core.policies import under_policy, uniform_policy
+from mcjax.core.policies import under_policy
+from mcjax.diagnosis.trial import LANES, Trial, try_policy
 from mcjax.envs.base import Env
 from mcjax.envs.mdp import follows_tables
-from mcjax.estimation.table import rounding_error
-from mcjax.sampling.trial import LANES, Trial, try_policy
-from mcjax.training.result import Result
+from mcjax.estimation.table import Table, rounding_error
+from mcjax.results.result import Result
 
 # A doubt is reported if it could cost this share of the stake. The aim is to report every loss over
 # 10%, and few under 2%.
@@ -34,17 +33,36 @@ _SECOND_TRIAL = 16  # times as long as the first
 _DRAWS = 2**13
 
 
+class Readings(NamedTuple):
+    """What only the algorithm can tell."""
+
+    noise: Array  # [S, A], the part of Q's error that comes from the spread of its returns
+    gain: Array  # [S], how much V has surely risen of late
+    epsilon: Array  # [], of the policy whose values Q estimates
+
+    @staticmethod
+    def of(noise: Array, gain: ArrayLike, best: Array, q: Table, epsilon: ArrayLike) -> "Readings":
+        sure_gain = gain - 4 * under_policy(best, q.stderr)
+        return Readings(noise, sure_gain, jnp.asarray(epsilon, float))
+
+
 class Audit:
     """Each sign gives a line that names a cause and its remedy, or nothing."""
 
-    def __init__(self, env: Env, algorithm: Greedy, result: Result) -> None:
-        self.env, self.algorithm, self.result = env, algorithm, result
-        steps = np.clip(_TRIAL_SHARE * int(result.num_steps) / (2 * LANES), *_TRIAL_STEPS)
-        evidence = gather(env, algorithm, result, int(steps))
-        trials, (self.stderr, self.gain, self.exploring) = jax.device_get(evidence)
-        self.trial, random = map(Trial._make, zip(*trials, strict=True))
+    def __init__(
+        self,
+        env: Env,
+        result: Result,
+        readings: Readings,
+        more_data: str,
+        *,
+        only_initial_visits: bool = False,
+    ) -> None:
+        self.env, self._more_data, self._iterates = env, more_data, only_initial_visits
+        self.stderr, self.gain, self.exploring = jax.device_get(readings)
         self.q, self.v, self.policy = jax.device_get((result.q, result.v, result.policy))
-        self._iterates = result.state.iteration is not None
+        steps = int(np.clip(_TRIAL_SHARE * int(result.num_steps) / (2 * LANES), *_TRIAL_STEPS))
+        self.trial, random = (try_policy(env, self.policy, self.v, steps, e) for e in (0.0, 1.0))
         self.v_stderr = np.asarray(result.v_stderr)
         self.tried = env.legal_actions & (result.visits > 0)
         # What one random action costs. Summed along random play, it is the lead over that.
@@ -54,15 +72,11 @@ class Audit:
         self.blur = float(rounding_error(self.trial.claimed, self.length))
         self.stake = max(min(abs(self.trial.claimed), self.lead), 16 * self.blur)
 
-    def causes(self) -> Iterator[str]:
-        """The first of these explains the later ones."""
+    def causes(self) -> list[str]:
+        """The first of these signs explains the later ones."""
         in_order = self.rounding, self.never_ends, self.noise, self.rising, self.no_lead
-        for sign in (*in_order, self.mismatch):
-            if line := sign():
-                yield line
-                break
-        if line := self.exploration():
-            yield line
+        first = next(filter(None, (sign() for sign in (*in_order, self.mismatch))), None)
+        return [line for line in (first, self.exploration()) if line]
 
     def rounding(self) -> str | None:
         worth = max(self.lead, self.lapse.max())
@@ -106,7 +120,7 @@ class Audit:
         worst = self.env.describe_state(int(np.bincount(states, regrets).argmax()))
         return (
             f"The returns are too noisy to rank the actions, above all in {worst}, so another "
-            f"policy may be clearly better. {self._more_data()}"
+            f"policy may be clearly better. {self._more_data}"
         )
 
     def rising(self) -> str | None:
@@ -115,7 +129,7 @@ class Audit:
             return None
         return (
             f"Learning had not settled: the value of {self.env.describe_state(int(gain.argmax()))} "
-            f"was still rising, by at least {gain.max():.2g}. {self._more_data()}"
+            f"was still rising, by at least {gain.max():.2g}. {self._more_data}"
         )
 
     def no_lead(self) -> str | None:
@@ -124,7 +138,7 @@ class Audit:
         return (
             "The policy is no better than random play, although the actions matter in "
             f"{self.env.describe_state(int(self.lapse.argmax()))}. That may not have reached the "
-            f"values of the start yet. {self._more_data()}"
+            f"values of the start yet. {self._more_data}"
         )
 
     def mismatch(self) -> str | None:
@@ -133,11 +147,9 @@ class Audit:
             gap = max(trial.shortfall, 0 if self.exploring else -trial.shortfall / 3)
             return gap - errors * trial.shortfall_stderr - _SERIOUS * self.stake
 
-        trial, remedy = self.trial, self._more_data()
+        trial, remedy = self.trial, self._more_data
         if excess(trial, 0) > 0 >= excess(trial, 4):
-            steps = _SECOND_TRIAL * int(trial.num_steps)
-            both = _trials(self.env, self.result.policy, self.result.v, steps)
-            trial = Trial._make(np.asarray(field)[0] for field in both)
+            trial = try_policy(self.env, self.policy, self.v, _SECOND_TRIAL * int(trial.num_steps))
         if not excess(trial, 4) > 0:
             return None
         if trial.shortfall > 0 and not follows_tables(self.env):
@@ -157,31 +169,3 @@ class Audit:
             "avoid routes that are best without it. For the optimum, let epsilon shrink further, "
             "or use OffPolicyControl."
         )
-
-    def _more_data(self) -> str:
-        if self.algorithm.sequential:
-            return "Raise num_episodes, or use the defaults in place of textbook()."
-        if getattr(self.algorithm, "step_size", None) is not None:
-            return "Raise num_episodes, and lower step_size or leave it out."
-        if self._iterates:
-            return "Raise num_episodes, or use ExploringStarts, which needs far fewer."
-        return "Raise num_episodes."
-
-
-def gather(env: Env, algorithm: Greedy, result: Result, steps: int) -> Any:
-    return _trials(env, result.policy, result.v, steps), _readings(algorithm, result.state)
-
-
-@jax.jit
-def _trials(env: Env, policy: Array, v: Array, steps: int) -> Trial:
-    """Of `policy`, and of random play."""
-    both = jnp.stack([policy, uniform_policy(env.legal_actions)])
-    return jax.lax.map(lambda each: try_policy(env, each, v, steps), both)
-
-
-@jax.jit
-def _readings(algorithm: Greedy, state: ControlState) -> tuple[Array, Array, Array]:
-    """Q's noise `[S, A]`, how much V has surely risen of late `[S]`, and the epsilon in Q."""
-    best = algorithm.improved(state, state.values)
-    gain = algorithm.recent_gain(state) - 4 * under_policy(best, state.q.stderr)
-    return algorithm.noise(state), gain, jnp.asarray(algorithm.epsilon_in_q(state), float)

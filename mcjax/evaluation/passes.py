@@ -5,14 +5,22 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from mcjax.algorithms.base import Algorithm, Estimates, MonteCarlo, full_estimates
-from mcjax.algorithms.greedy import Greedy
+from mcjax.algorithms.control import Control
+from mcjax.algorithms.mc_basic import MCBasic
 from mcjax.algorithms.off_policy_control import OffPolicyControl
+from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
+from mcjax.algorithms.prediction import Prediction
+from mcjax.algorithms.protocol import Algorithm
 from mcjax.core.episodes import Episodes
 from mcjax.core.packing import Steps
 from mcjax.core.pytree import replace
 from mcjax.envs.base import Env
 from mcjax.evaluation.model import model_judge
+from mcjax.results.estimates import Estimates
+
+# The built-in algorithms, whose settings and states the passes know.
+Greedy = Control | MCBasic
+BuiltIn = Greedy | Prediction | OffPolicyPrediction
 
 
 class Pass(NamedTuple):
@@ -22,7 +30,7 @@ class Pass(NamedTuple):
 
 def completes_cuts(algorithm: Algorithm) -> bool:
     """Whether the algorithm wants a value for what follows an unfinished episode."""
-    return isinstance(algorithm, MonteCarlo) and getattr(algorithm, "at_cut", "keep") != "keep"
+    return isinstance(algorithm, BuiltIn) and algorithm.at_cut != "keep"
 
 
 def make_passes(
@@ -69,4 +77,4 @@ def make_passes(
 
 def _one_pass(algorithm: Algorithm, blank: Any, episodes: Episodes, task: Env) -> Pass:
     state = algorithm.update(blank, episodes)[0]
-    return Pass(state, full_estimates(algorithm, state, task))
+    return Pass(state, algorithm.completed(algorithm.estimates(state), state, task))

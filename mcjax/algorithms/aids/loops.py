@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.algorithms.base import Estimates
 from mcjax.backend.limits import states_that_fit
 from mcjax.core.draws import call_with_key, key_words, lookup, random_bits
 from mcjax.core.policies import under_policy
@@ -20,6 +19,7 @@ from mcjax.core.pytree import strongly_typed
 from mcjax.envs.base import Env
 from mcjax.envs.mdp import follows_tables
 from mcjax.envs.signatures import has_reset_to
+from mcjax.results.estimates import Estimates
 from mcjax.sampling.reached import Reached
 
 # Trials can miss a rare way out, so on their word only a close call is changed.
@@ -33,20 +33,20 @@ class _Search(NamedTuple):
     policy: Array  # [S, A]
     free: Array  # [S], the states that are known to be in no loop
     exits: Array  # [S, A], the actions that can lead to one of those, or end the episode
-    sweeps: Array
-    idle_sweeps: Array  # since the last one that freed a state
+    passes: Array
+    idle_passes: Array  # since the last one that freed a state
 
 
 def leave_loops(
-    key: Array, env: Env, reached: Reached | None, found: Estimates, work: Any
-) -> Array:
-    """The policy `[S, A]`, with the best action that leads out in states that it would not leave.
+    found: Estimates, key: Array, env: Env, reached: Reached | None, num_steps: Array
+) -> Estimates:
+    """`found`, with the best action that leads out in the states that its policy would not leave.
 
-    The search takes time in proportion to `work`, the steps that learning took.
+    The search takes time in proportion to the `num_steps` that learning took.
     """
     q, policy = found.q, found.policy
-    assert policy is not None
-    v, sweeps = under_policy(policy, q), 32 + work / (4 * q.size)
+    assert q is not None and policy is not None
+    v, passes = under_policy(policy, q), 32 + num_steps / (4 * q.size)
     regret = jnp.where(jnp.isnan(q), jnp.inf, v[:, None] - q)
     free = jnp.isnan(v) | ~jnp.asarray(env.live_states)
     if follows_tables(env):
@@ -54,14 +54,14 @@ def leave_loops(
         free |= ~(env._can_idle | (env.discount == 1))
     elif reached is not None or has_reset_to(env):
         find_exits, tried = _try_actions(key, env, reached)
-        free, patience = free | ~tried, jnp.minimum(sweeps / 4, _MOST_PATIENCE)
+        free, patience = free | ~tried, jnp.minimum(passes / 4, _MOST_PATIENCE)
         if found.q_stderr is not None and found.v_stderr is not None:
             noise = jnp.hypot(found.q_stderr, found.v_stderr[:, None]) + 1e-4 * jnp.abs(q)
             regret = jnp.where(regret > _CLOSE_CALL_ERRORS * noise, jnp.inf, regret)
     else:
-        return policy
+        return found
 
-    def sweep(search: _Search) -> _Search:
+    def search_once(search: _Search) -> _Search:
         def is_exit(state: Array, following: Array, reward: Array, terminated: Array) -> Array:
             # A loop does no harm if it pays, or if v promises no more than it earns.
             harmless = (lookup(v, state) <= 0) & ((env.discount < 1) | (reward == 0))
@@ -69,17 +69,17 @@ def leave_loops(
                 terminated | lookup(search.free, following, mode="clip") | (reward > 0) | harmless
             )
 
-        exits = search.exits | find_exits(is_exit, search.sweeps)
+        exits = search.exits | find_exits(is_exit, search.passes)
         free = search.free | (exits & (search.policy > 0)).any(-1)
-        idle = jnp.where((free != search.free).any(), 0, search.idle_sweeps + 1)
-        search = _Search(search.policy, free, exits, search.sweeps + 1, idle)
+        idle = jnp.where((free != search.free).any(), 0, search.idle_passes + 1)
+        search = _Search(search.policy, free, exits, search.passes + 1, idle)
         return lax.cond(idle >= patience, lambda: _take_best_exits(search, regret), lambda: search)
 
     def going(search: _Search) -> Array:
-        return ~search.free.all() & (search.idle_sweeps < patience) & (search.sweeps < sweeps)
+        return ~search.free.all() & (search.idle_passes < patience) & (search.passes < passes)
 
     first = _Search(policy, free, jnp.zeros(q.shape, bool), jnp.int32(0), jnp.int32(0))
-    return lax.while_loop(going, sweep, first).policy
+    return found.under(lax.while_loop(going, search_once, first).policy)
 
 
 def _take_best_exits(search: _Search, regret: Array) -> _Search:
@@ -91,12 +91,12 @@ def _take_best_exits(search: _Search, regret: Array) -> _Search:
     return search._replace(
         policy=jnp.where(changed[:, None], best, search.policy),
         free=search.free | changed,
-        idle_sweeps=jnp.where(changed.any(), 0, search.idle_sweeps),
+        idle_passes=jnp.where(changed.any(), 0, search.idle_passes),
     )
 
 
 def _read_tables(env: Any) -> Callable[[IsExit, Array], Array]:
-    def find_exits(is_exit: IsExit, sweep: Array) -> Array:
+    def find_exits(is_exit: IsExit, number: Array) -> Array:
         possible, *outcomes = env._outcomes()
         states = jnp.arange(env.num_states)[:, None, None]
         return (possible & is_exit(states, *outcomes)).any(-1)
@@ -132,8 +132,8 @@ def _try_actions(
 
         return jax.vmap(act)(words, jnp.arange(env.num_actions, dtype=jnp.int32))
 
-    def find_exits(is_exit: IsExit, sweep: Array) -> Array:
-        words = key_words(random_bits(jax.random.fold_in(key, sweep), (2,)), legal[slots].shape)
+    def find_exits(is_exit: IsExit, number: Array) -> Array:
+        words = key_words(random_bits(jax.random.fold_in(key, number), (2,)), legal[slots].shape)
         at_once = min(max(states_that_fit(env._state_types()) // env.num_actions, 1), len(slots))
         found = lax.map(lambda case: try_one(is_exit, *case), (words, slots), batch_size=at_once)
         return jnp.zeros_like(legal).at[numbers[slots]].max(found)

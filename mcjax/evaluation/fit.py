@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcjax.algorithms.base import Algorithm, MonteCarlo
-from mcjax.algorithms.greedy import Greedy
+from mcjax.algorithms.mc_basic import MCBasic, unfinished_iteration
 from mcjax.algorithms.off_policy_control import OffPolicyControl
 from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.prediction import Prediction
+from mcjax.algorithms.protocol import Algorithm
 from mcjax.core import checks
 from mcjax.core.episodes import Episodes, host_steps, pack
 from mcjax.core.extras import import_extra
@@ -20,15 +20,16 @@ from mcjax.core.labels import Labels
 from mcjax.core.packing import Steps
 from mcjax.core.policies import uniform_policy
 from mcjax.core.pytree import replace, static, struct
+from mcjax.diagnosis.signs import uneven_weights
 from mcjax.envs.base import Env
 from mcjax.evaluation.coverage import Coverage
+from mcjax.evaluation.passes import BuiltIn, Greedy, completes_cuts, make_passes
 from mcjax.logs.behavior import ESTIMATED, with_behavior
 from mcjax.logs.policies import align_with_log, place_of
-from mcjax.logs.space import Space, check_size
+from mcjax.logs.space import Space, check_pairs
 from mcjax.logs.writing import label_columns
-from mcjax.training.history import History
-from mcjax.training.passes import completes_cuts, make_passes
-from mcjax.training.result import Result, horizon, reported_tables
+from mcjax.results.history import History
+from mcjax.results.result import Result
 
 
 @struct
@@ -116,15 +117,16 @@ def fit(
     doubts += _check_unfinished(steps, algorithm, task)
     packed = replace(pack(steps), discount=jnp.asarray(task.discount))
     (state, found), unsettled = make_passes(packed, steps, algorithm, task, max_passes)
-    doubts += unsettled + (algorithm.diagnose(state) if isinstance(algorithm, MonteCarlo) else [])
-    if np.isinf(np.asarray(found.q)).any():
+    doubts += unsettled + _weak_estimates(algorithm, state)
+    if np.isinf(np.asarray(found.main_table)).any():
         raise ValueError("The estimates overflow: use a weighted estimator, or smaller rewards.")
     count, num_steps, num_cut = len(steps.lengths), len(steps.states), (~steps.terminated).sum()
     means = count, packed.returns(task.discount).mean(), num_steps / count, num_cut / count
+    shape = task.num_states, task.num_actions
     return Fit(
-        **reported_tables(found, task.terminal_states, horizon(num_steps / count, discount)),
+        **found.reported(task, task.terminal_states, num_steps / count),
         policy=jnp.asarray(found.policy),
-        visits=np.zeros(found.q.shape, np.int64) if found.visits is None else found.visits.exact(),
+        visits=np.zeros(shape, np.int64) if found.visits is None else found.visits.exact(),
         num_episodes=np.int64(count),
         num_steps=np.int64(num_steps),
         num_cut=num_cut,
@@ -145,7 +147,7 @@ def _policies(episodes: Episodes, steps: Steps, algorithm: Algorithm) -> dict[st
     return {
         name: align_with_log(policy, episodes, steps)[0]
         for name, policy in given.items()
-        if policy is not None and isinstance(algorithm, MonteCarlo)
+        if policy is not None and isinstance(algorithm, BuiltIn)
     }
 
 
@@ -170,7 +172,7 @@ def _task(
         action_mask = checks.as_array("action_mask", action_mask).astype(bool)
         if action_mask.ndim != 2 or (np.array(action_mask.shape) < shape).any():
             checks.check_shape("action_mask", action_mask, tuple(shape), "[states, actions]")
-        check_size(*(shape := list(action_mask.shape)))
+        check_pairs(*(shape := list(action_mask.shape)))
         if not (legal := action_mask[steps.states, steps.actions]).all():
             place = place_of(episodes, steps, int(legal.argmin()), "action")
             raise ValueError(f"{place} is an action that action_mask rules out.")
@@ -188,7 +190,7 @@ def _with_probs(steps: Steps, algorithm: Algorithm, state: Any, estimate: bool) 
         if not probs.all():
             raise ValueError("The log has an action that the algorithm's behavior never takes.")
         return steps._replace(behavior_probs=probs)
-    if estimate and isinstance(algorithm, MonteCarlo) and not off_policy:
+    if estimate and isinstance(algorithm, BuiltIn) and not off_policy:
         raise ValueError(f"{type(algorithm).__name__} has no use for estimate_behavior.")
     return with_behavior(steps, estimate) if off_policy or estimate else steps
 
@@ -215,6 +217,12 @@ def _doubts(episodes: Episodes, steps: Steps, algorithm: Algorithm, state: Any) 
             "OffPolicyControl goes further."
         ]
     return []
+
+
+def _weak_estimates(algorithm: Algorithm, state: Any) -> list[str]:
+    if isinstance(algorithm, OffPolicyPrediction):
+        return uneven_weights(state.v.weighted, algorithm.estimator, state.discount)
+    return unfinished_iteration(state) if isinstance(algorithm, MCBasic) else []
 
 
 def _check_unfinished(steps: Steps, algorithm: Algorithm, task: _Sizes) -> list[str]:

@@ -1,13 +1,15 @@
 """A short trial of a policy from the task's own starts: where it goes, and what it earns."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from mcjax.backend import compiler, limits
 from mcjax.core.draws import IN_BOUNDS, lookup, random_bits
+from mcjax.core.policies import soften
 from mcjax.envs.base import Env
 from mcjax.sampling.actor import Actor, Noise, choose_lanes
 from mcjax.sampling.behavior import Behavior
@@ -21,31 +23,44 @@ _SMALL_REST = 0.01
 class Trial(NamedTuple):
     """Means over the episodes. The claimed values complete those that had not ended."""
 
-    occupancy: Any  # [S], discounted visits
-    claimed: Any  # the value of the first state
-    shortfall: Any  # that value less the return
-    shortfall_stderr: Any
-    stuck: Any  # not a mean: the share of lanes whose episode has lasted for most of the trial
-    num_steps: Any  # in each lane
+    occupancy: chex.Array  # [S], discounted visits
+    claimed: chex.Array  # the value of the first state
+    shortfall: chex.Array  # that value less the return
+    shortfall_stderr: chex.Array
+    stuck: (
+        chex.Array
+    )  # not a mean: the share of lanes whose episode has lasted for most of the trial
+    num_steps: chex.Array  # in each lane
 
 
 class _Lanes(NamedTuple):
     """Fields are `[lane]`."""
 
-    env_states: Any
+    env_states: chex.ArrayTree
     age: Array
     fade: Array  # the discount of the next reward
     shortfall: Array  # of the current episode
     sums: tuple[Array, ...]  # of 1, the claims, the shortfalls and their squares
 
 
-def try_policy(env: Env, policy: Array, v: Array, num_steps: Any) -> Trial:
-    """Follow `policy` `[S, A]` for `num_steps` in each lane, and set its returns beside `v`."""
+def try_policy(env: Env, policy: Array, v: Array, num_steps: int, epsilon: float = 0.0) -> Trial:
+    """Follow `policy` `[S, A]` for `num_steps` in each lane, and set its returns beside `v`.
+
+    It acts at random with probability `epsilon`.
+    """
+    return jax.device_get(_try_policy(env, policy, v, num_steps, epsilon))
+
+
+@compiler.tuned_jit
+def _try_policy(env: Env, policy: Array, v: Array, num_steps: int, epsilon: float) -> Trial:
+    policy = soften(policy, epsilon, env.legal_actions)
     actor, key = Actor(env, Behavior(policy)), jax.random.key(0, impl="philox4x32")
     width = min(LANES, max(limits.states_that_fit(env._state_types()) // _BLOCK, 1))
     shape, v = (_BLOCK, width), jnp.nan_to_num(v)
 
-    def step(lanes: _Lanes, given: tuple[Noise, Any]) -> tuple[_Lanes, tuple[Array, Array]]:
+    def step(
+        lanes: _Lanes, given: tuple[Noise, chex.ArrayTree]
+    ) -> tuple[_Lanes, tuple[Array, Array]]:
         (noise, resets), begins = given, lanes.age == 0
         following, taken, ended = actor.step(noise, choose_lanes(begins, resets, lanes.env_states))
         here, there = lookup(v, taken.states), lookup(v, taken.next_states, mode="clip")
@@ -69,7 +84,7 @@ def try_policy(env: Env, policy: Array, v: Array, num_steps: Any) -> Trial:
         lanes, (states, fades) = compiler.fused(lax.scan, step, loop[0], given)
         return lanes, loop[1].at[states.ravel()].add(fades.ravel(), **IN_BOUNDS)
 
-    zero, blocks = jnp.zeros(width), jnp.int32(num_steps // _BLOCK)
+    zero, blocks = jnp.zeros(width), lax.div(jnp.int32(num_steps), jnp.int32(_BLOCK))
     lanes = _Lanes(actor.blank_states(width), jnp.zeros(width, jnp.int32), zero, zero, (zero,) * 4)
     lanes, visits = lax.fori_loop(jnp.int32(0), blocks, add_block, (lanes, jnp.zeros_like(v)))
     count, claimed, shortfall, square = jnp.stack(lanes.sums).sum(-1)

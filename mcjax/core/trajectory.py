@@ -1,0 +1,56 @@
+"""One episode inside compiled code, to be taken a step at a time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jax import Array, lax
+
+
+class Step(NamedTuple):
+    """One step of a `Trajectory`. All fields are scalars."""
+
+    time: Array
+    state: Array
+    action: Array
+    reward: Array
+    behavior_prob: Array
+    is_new_state: Array  # whether the state does not appear earlier in the episode
+    is_new_pair: Array
+
+    @property
+    def pair(self) -> tuple[Array, Array]:
+        return self.state, self.action
+
+    def counts_for_v(self, visits: str) -> Array | bool:
+        """Whether the step's return counts, under `"first"`, `"every"` or `"initial"` visits."""
+        return visits == "every" or (self.is_new_state if visits == "first" else self.time == 0)
+
+    def counts_for_q(self, visits: str) -> Array | bool:
+        return self.is_new_pair if visits == "first" else self.counts_for_v(visits)
+
+
+class Trajectory(NamedTuple):
+    """One episode inside compiled code, as `Algorithm.learn` gets it.
+
+    Attributes:
+        length: T, the number of recorded steps.
+        rest: the return that follows the last of them; 0 if the episode ended there.
+        step: gives the `Step` at a time from 0 to T - 1.
+    """
+
+    length: Array
+    rest: Array
+    step: Callable[[Array], Step]
+
+    def backward(
+        self, visit: Callable[..., Any], *values: Any, until: Callable[..., Array] | None = None
+    ) -> Any:
+        """`values = visit(step, *values)` for t = T - 1, ..., 0, or `until(*values)` holds."""
+
+        def going(loop: tuple[Array, Any]) -> Array:
+            return loop[0] >= 0 if until is None else (loop[0] >= 0) & ~until(*loop[1])
+
+        def go_back(loop: tuple[Array, Any]) -> tuple[Array, Any]:
+            return loop[0] - 1, tuple(visit(self.step(loop[0]), *loop[1]))
+
+        return lax.while_loop(going, go_back, (self.length - 1, values))[1]

@@ -1,0 +1,1 @@
+"""Reasons to doubt a result, each with its remedy."""

@@ -1,0 +1,88 @@
+"""The arguments of `train`, checked."""
+
+from typing import Any
+
+import jax
+from jax import Array
+
+from mcjax.algorithms.protocol import Algorithm
+from mcjax.backend import limits, sizes
+from mcjax.core import checks
+from mcjax.core.pytree import static, struct
+from mcjax.envs.base import Env, check_settings
+from mcjax.storage.identity import describe, describe_env
+from mcjax.training.stop import Rule, StablePolicy
+
+MAX_BATCH_SIZE, MAX_EPISODES = 2**30, 2**62
+
+
+@struct
+class Job:
+    """All that decides the course of a run, however long it is."""
+
+    seed: Array  # [2]
+    env: Env
+    algorithm: Algorithm[Any]
+    stop: Rule | None
+    batch_size: int | None = static()
+
+    @property
+    def num_pairs(self) -> int:
+        return self.env.num_states * self.env.num_actions
+
+    @property
+    def sequential(self) -> bool:
+        """Whether the sequential loop runs it. A `batch_size` asks for the batch loop."""
+        return self.algorithm.traits.sequential and self.batch_size is None
+
+    @property
+    def merges(self) -> bool:
+        """Whether its shares begin from `init`, so that any number can run at once."""
+        return self.algorithm.traits.merges and self.batch_size is None and not self.sequential
+
+    @property
+    def lags(self) -> bool:
+        """Whether its shares come in twos, and begin from what the run has learned."""
+        judged_often = self.stop is not None and self.batch_size is not None  # after every update
+        fits = sizes.on_cpu() and self.num_pairs <= sizes.MOST_STAGED_PAIRS
+        return self.algorithm.traits.lag is not None and fits and not (judged_often or self.merges)
+
+    def described(self, env_lines: dict[str, str] | None = None) -> dict[str, str]:
+        """In words, for a checkpoint to compare. The seed is left out."""
+        lines = env_lines or describe_env(self.env)
+        for name in ("algorithm", "stop", "batch_size"):
+            lines = lines | describe(name, getattr(self, name))
+        return lines | describe("jax_enable_x64", jax.config.read("jax_enable_x64"))
+
+
+def make_job(
+    seed: Array, env: Env, algorithm: Algorithm[Any], batch_size: int | None, stop: Rule | None
+) -> Job:
+    check_settings(env)
+    limits.check_room_to_learn(env.num_states, env.num_actions)
+    _check_part("algorithm", algorithm, Algorithm, "mcjax.OnPolicyControl()")
+    algorithm.check_task(env)
+    if stop is not None:
+        _check_part("stop", stop, Rule, "mcjax.stop.StablePolicy()")
+    for name, part in (("env", env), ("algorithm", algorithm), ("stop", stop)):
+        checks.check_integers(name, part)
+    algorithm.check_traits()
+    if isinstance(stop, StablePolicy) and algorithm.traits.predicts:
+        raise ValueError(
+            "stop is StablePolicy, but in prediction the policy never changes: use "
+            "mcjax.stop.StandardError or QChange."
+        )
+    if batch_size is not None:
+        batch_size = checks.check_count("batch_size", batch_size, most=MAX_BATCH_SIZE)
+    return Job(seed, env, algorithm, stop, batch_size)
+
+
+def _check_part(name: str, part: object, kind: type, example: str) -> None:
+    if not isinstance(part, kind):
+        raise TypeError(
+            f"{name} must be an instance of {kind.__name__}, such as {example}; got {part!r}."
+        )
+    if jax.tree_util.all_leaves([part]):
+        raise TypeError(
+            f"{type(part).__name__} is not a pytree: decorate the class with @mcjax.struct."
+        )
