@@ -10,9 +10,10 @@ from jax import Array, lax
 from mcjax.core import checks
 from mcjax.core.draws import fast_key, lookup, random_bits, second_coordinate
 from mcjax.core.pytree import assign, static, struct
-from mcjax.envs import tables
 from mcjax.envs.alias import draw_alias
 from mcjax.envs.base import Env
+from mcjax.envs.derived import SHARED_ROWS, Derived, derive
+from mcjax.envs.tables import Outcomes, check_shapes, clean
 
 
 @struct
@@ -40,7 +41,7 @@ class MDP(Env):
     start_probs: Any
     discount: Any
     action_mask: Any
-    _derived: tables.Derived
+    _derived: Derived
     num_states: int
     num_actions: int
     max_steps: int
@@ -60,10 +61,10 @@ class MDP(Env):
     ) -> None:
         checks.check_fraction("discount", discount)
         given = (probs, next_states, rewards, terminated, start_probs)
-        arrays = list(map(checks.as_array, tables.Outcomes._fields, given))
+        arrays = list(map(checks.as_array, Outcomes._fields, given))
         legal = np.ones(arrays[0].shape[:2], bool) if action_mask is None else action_mask
-        outcomes = tables.Outcomes._make([*arrays, checks.as_array("action_mask", legal)])
-        tables.check_shapes(outcomes)
+        outcomes = Outcomes._make([*arrays, checks.as_array("action_mask", legal)])
+        check_shapes(outcomes)
         num_states, num_actions, num_outcomes = outcomes.probs.shape
         if max_steps is None:
             # The discount has no say: it is a leaf, and this is a shape.
@@ -72,12 +73,12 @@ class MDP(Env):
         if checks.is_traced(outcomes):
             derived = _derive_when_known(outcomes)
         else:
-            outcomes = tables.clean(outcomes)
+            outcomes = clean(outcomes)
             with jax.ensure_compile_time_eval():
-                derived = jax.device_put(tables.derive(outcomes, jnp.result_type(float)))
+                derived = jax.device_put(derive(outcomes, jnp.result_type(float)))
         assign(
             self,
-            **dict(zip(tables.Outcomes._fields[:-1], outcomes[:-1], strict=True)),
+            **dict(zip(Outcomes._fields[:-1], outcomes[:-1], strict=True)),
             discount=discount if checks.is_traced(discount) else float(discount),
             action_mask=outcomes.legal,
             _derived=derived,
@@ -195,10 +196,10 @@ class MDP(Env):
             return jnp.repeat(starts, every, 0)[: shape[0]]
 
         only_start = self._derived.only_start
-        shared = self._derived.never_brief & (self.max_steps >= tables.SHARED_ROWS)
+        shared = self._derived.never_brief & (self.max_steps >= SHARED_ROWS)
         ways = (
             lambda: draw(1),
-            lambda: draw(tables.SHARED_ROWS),
+            lambda: draw(SHARED_ROWS),
             lambda: jnp.full(shape, only_start),
         )
         return lax.switch(jnp.where(only_start >= 0, 2, jnp.int32(shared)), ways)
@@ -231,22 +232,22 @@ def follows_tables(env: Env) -> bool:
     return all(getattr(type(env), name) is getattr(MDP, name) for name in methods)
 
 
-def _derive_when_known(outcomes: tables.Outcomes) -> tables.Derived:
+def _derive_when_known(outcomes: Outcomes) -> Derived:
     """Derive the sampler's tables on the host, once the traced values exist.
 
     Nothing can be raised by then, so bad tables give NaN rewards, which training reports.
     """
     dtype, shape = jnp.result_type(float), outcomes.probs.shape
     ones = np.ones(shape)
-    stand_in = tables.Outcomes(ones, 0 * ones, ones, ones, ones[:, 0, 0], ones[..., 0])
+    stand_in = Outcomes(ones, 0 * ones, ones, ones, ones[:, 0, 0], ones[..., 0])
     stand_in = stand_in._replace(probs=ones / shape[2], start_probs=ones[:, 0, 0] / shape[0])
-    spoiled = tables.derive(tables.clean(stand_in), dtype)
+    spoiled = derive(clean(stand_in), dtype)
     spoiled.rewards[:] = np.nan
 
-    def derive(known: tables.Outcomes) -> tables.Derived:
+    def on_host(known: Outcomes) -> Derived:
         try:
-            return tables.derive(tables.clean(jax.tree.map(np.asarray, known)), dtype)
+            return derive(clean(jax.tree.map(np.asarray, known)), dtype)
         except ValueError:
             return spoiled
 
-    return jax.pure_callback(derive, spoiled, outcomes, vmap_method="sequential")
+    return jax.pure_callback(on_host, spoiled, outcomes, vmap_method="sequential")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcjax.envs.arguments import cells_of, read_map
-from mcjax.envs.tables import reachable
+from mcjax.envs.derived import reachable
 
 TOP_SPEED = 4
 CHANGES = tuple((up, right) for up in (-1, 0, 1) for right in (-1, 0, 1))

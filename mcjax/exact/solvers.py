@@ -8,8 +8,8 @@ import numpy as np
 from mcjax.core import checks
 from mcjax.core.policies import as_policy
 from mcjax.envs.base import Env, check_settings
+from mcjax.envs.derived import reachable
 from mcjax.envs.mdp import MDP, follows_tables
-from mcjax.envs.tables import reachable
 from mcjax.exact.evaluation import evaluate_chain
 from mcjax.exact.graphs import row_numbers
 from mcjax.exact.horizon import best_plan, limited_values
