@@ -90,7 +90,7 @@ def run(args: argparse.Namespace) -> None:
 def _evaluate(args: argparse.Namespace) -> Any:
     episodes = read_episodes(
         args.log,
-        columns=_columns(args.columns),
+        columns=_parse_roles(args.columns),
         as_labels=args.as_labels,
         decimal=args.decimal,
         encoding=args.encoding,
@@ -98,7 +98,7 @@ def _evaluate(args: argparse.Namespace) -> Any:
     policy = read_policy(
         _load_array(args.policy) if args.policy.endswith(".npy") else args.policy,
         episodes,
-        columns=_columns(args.policy_columns),
+        columns=_parse_roles(args.policy_columns),
         decimal=args.policy_decimal or args.decimal,
         encoding=args.policy_encoding or args.encoding,
     )
@@ -113,7 +113,7 @@ def _load_array(path: str) -> np.ndarray:
         raise ValueError(f"{path} is not an array of numbers saved by numpy.save.") from None
 
 
-def _columns(options: list[str]) -> dict[str, list[str | int]]:
+def _parse_roles(options: list[str]) -> dict[str, list[str | int]]:
     columns: dict[str, list[str | int]] = {}
     for option in options:
         # One pair alone may have a comma in its name.

@@ -77,7 +77,11 @@ class Blackjack(MDP):
         dealer = as_whole("dealer_card", dealer_card, 1, 10)
         if as_flag("natural", natural) and hand != (21, True):
             raise ValueError("A natural is an ace and a ten: give player_sum=21, usable_ace=True.")
-        return _natural_index(dealer) if natural and self.rules == "book" else _index(hand, dealer)
+        return (
+            _natural_index(dealer)
+            if natural and self.rules == "book"
+            else _hand_index(hand, dealer)
+        )
 
     def describe_state(self, index: int) -> str:
         index = as_whole("state", index, 0, self.num_states - 1)
@@ -117,7 +121,7 @@ class Blackjack(MDP):
         return self.state_index(*start)
 
 
-def _index(hand: Hand, dealer: int) -> int:
+def _hand_index(hand: Hand, dealer: int) -> int:
     return (hand[1] * 10 + hand[0] - 12) * 10 + dealer - 1
 
 
@@ -129,7 +133,7 @@ def _num_states(naturals: bool) -> int:
     return _DECISIONS + 10 * naturals + 1
 
 
-def _add(hand: Hand, card: int) -> Hand:
+def _add_card(hand: Hand, card: int) -> Hand:
     low_sum = hand[0] - 10 * hand[1] + card
     usable = (hand[1] or card == 1) and low_sum <= 11
     return low_sum + 10 * usable, usable
@@ -142,7 +146,7 @@ def _draw_until(hand: Hand, least: int) -> dict[Hand, float]:
         return {hand: 1.0}
     finals: dict[Hand, float] = {}
     for card, card_prob in _CARDS.items():
-        for final, prob in _draw_until(_add(hand, card), least).items():
+        for final, prob in _draw_until(_add_card(hand, card), least).items():
             finals[final] = finals.get(final, 0.0) + card_prob * prob
     return finals
 
@@ -150,7 +154,7 @@ def _draw_until(hand: Hand, least: int) -> dict[Hand, float]:
 def _showdown(total: int, dealer: int) -> list[float]:
     """The probabilities that sticking on `total` loses, draws and wins."""
     probs = [0.0, 0.0, 0.0]
-    for (final, _), prob in _draw_until(_add((0, False), dealer), 17).items():
+    for (final, _), prob in _draw_until(_add_card((0, False), dealer), 17).items():
         probs[2 if final > 21 or final < total else int(final == total)] += prob
     return probs
 
@@ -160,10 +164,10 @@ def _deal(naturals: bool) -> np.ndarray:
     probs = np.zeros(_num_states(naturals))
     for dealer, dealer_prob in _CARDS.items():
         for hand, prob in _draw_until((0, False), 12).items():
-            probs[_index(hand, dealer)] = dealer_prob * prob
+            probs[_hand_index(hand, dealer)] = dealer_prob * prob
         if naturals:
             probs[_natural_index(dealer)] = dealer_prob * _NATURAL_PROB
-            probs[_index((21, True), dealer)] -= dealer_prob * _NATURAL_PROB
+            probs[_hand_index((21, True), dealer)] -= dealer_prob * _NATURAL_PROB
     return probs
 
 
@@ -173,15 +177,15 @@ def _outcomes(naturals: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nd
     over = shape[0] - 1
     probs, next_states, rewards = np.zeros(shape), np.full(shape, over), np.zeros(shape)
     for total, usable, dealer in itertools.product(range(12, 22), (False, True), _CARDS):
-        state = _index((total, usable), dealer)
+        state = _hand_index((total, usable), dealer)
         probs[state, STICK, :3], rewards[state, STICK, :3] = _showdown(total, dealer), (-1, 0, 1)
         probs[state, HIT] = list(_CARDS.values())
         for card in _CARDS:
-            hand = _add((total, usable), card)
+            hand = _add_card((total, usable), card)
             if hand[0] > 21:
                 rewards[state, HIT, card - 1] = -1
             else:
-                next_states[state, HIT, card - 1] = _index(hand, dealer)
+                next_states[state, HIT, card - 1] = _hand_index(hand, dealer)
     for dealer in _CARDS if naturals else ():
         state, draw = _natural_index(dealer), {1: _CARDS[10], 10: _CARDS[1]}.get(dealer, 0.0)
         probs[state, :, :2], rewards[state, :, :2] = (draw, 1 - draw), (0, 1)

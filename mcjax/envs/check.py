@@ -87,7 +87,7 @@ class _Trial:
         bits = self.rng.integers(2**32, size=(_EPISODES, 2), dtype=np.uint32)
         with guards.restored():
             first, second = (copy(self.on_device, bits, *arguments) for copy in self.copies[method])
-        if not all(jax.tree.leaves(jax.tree.map(_same, first, second))):
+        if not all(jax.tree.leaves(jax.tree.map(_same_bits, first, second))):
             raise ValueError(
                 f"{self.name}.{method} gives different results for the same arguments: "
                 f"{_USE_THE_KEY}."
@@ -120,7 +120,7 @@ class _Trial:
     ) -> tuple[Any, np.ndarray, np.ndarray]:
         # A lane whose episode has ended borrows a running one's state, which `step` must accept.
         lanes = np.where(running, np.arange(_EPISODES), running.argmax())
-        state, legal = _take(state, lanes), self.legal[index[lanes]]
+        state, legal = _take_lanes(state, lanes), self.legal[index[lanes]]
         action = np.argmax(legal + self.rng.random(legal.shape), -1).astype(np.int32)
         state, reward, terminated = self.call("step", state, action)
         reward, going_on = np.asarray(reward, float), running & ~np.asarray(terminated)
@@ -178,7 +178,7 @@ class _Trial:
 
 
 @jax.jit
-def _take(state: Any, lanes: Array) -> Any:
+def _take_lanes(state: Any, lanes: Array) -> Any:
     return jax.tree.map(lambda leaf: leaf[lanes], state)
 
 
@@ -191,7 +191,7 @@ def _cast(value: Any, dtype: Any) -> Array:
     return array if _is_key(array) else array.astype(dtype)
 
 
-def _same(first: Array, second: Array) -> bool:
+def _same_bits(first: Array, second: Array) -> bool:
     if _is_key(first):
         first, second = jax.random.key_data(first), jax.random.key_data(second)
     return np.asarray(first).tobytes() == np.asarray(second).tobytes()

@@ -31,7 +31,7 @@ class Derived(NamedTuple):
 
 def derive(outcomes: Outcomes, dtype: Any) -> Derived:
     """The sampler's tables for clean `outcomes`, with rewards of type `dtype`."""
-    live, terminal, has_cycle = _survey(outcomes)
+    live, terminal, has_cycle = _classify_states(outcomes)
     if (stuck := live & ~outcomes.legal.any(-1)).any():
         raise ValueError(
             f"action_mask leaves no legal action in state {np.argmax(stuck)}, which episodes "
@@ -64,7 +64,7 @@ def reachable(sources: np.ndarray, tails: np.ndarray, heads: np.ndarray) -> np.n
     return reached[:size]
 
 
-def _survey(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray, np.bool_]:
+def _classify_states(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray, np.bool_]:
     """The live states, the terminal ones, and whether there is a cycle."""
     possible = (outcomes.probs > 0) & outcomes.legal[..., None]
     onward, size = possible & ~outcomes.terminated, len(possible)

@@ -118,7 +118,7 @@ class GridWorld(GridTask):
         if not starts.any():
             raise ValueError("layout has only targets, so no episode can start: add another cell.")
 
-        next_states, blocked = _move(len(rows), len(rows[0]), slippery=slip is not None)
+        next_states, blocked = _destinations(len(rows), len(rows[0]), slippery=slip is not None)
         probs = np.ones(blocked.shape)
         if slip is not None:
             slip = as_fraction("slip", slip)
@@ -148,7 +148,7 @@ class GridWorld(GridTask):
         return (cells.reshape(-1, 1) == list(_LETTERS)).astype(float)
 
 
-def _move(rows: int, columns: int, *, slippery: bool) -> tuple[np.ndarray, np.ndarray]:
+def _destinations(rows: int, columns: int, *, slippery: bool) -> tuple[np.ndarray, np.ndarray]:
     """The cell that each outcome reaches, and whether it hit the wall, both `[S, A, K]`."""
     moves = np.array(_MOVES)[np.array(_SLIPS)[:, : 3 if slippery else 1]]
     states = np.arange(rows * columns)[:, None, None]

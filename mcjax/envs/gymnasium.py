@@ -49,7 +49,7 @@ def from_gymnasium(
             f"{', '.join(make_options)} cannot change an environment that is already made: pass "
             "its id instead."
         )
-    env, time_limit = _unwrap(gymnasium, env_or_id)
+    env, time_limit = _strip_wrappers(gymnasium, env_or_id)
     toy_text = import_extra(
         "gymnasium.envs.toy_text", extra="gymnasium", needed_by="from_gymnasium"
     )
@@ -65,7 +65,7 @@ def from_gymnasium(
     return (Taxi if type(env) is toy_text.TaxiEnv else MDP)(*tables, **options)
 
 
-def _unwrap(gymnasium: Any, env: Any) -> tuple[Any, int | None]:
+def _strip_wrappers(gymnasium: Any, env: Any) -> tuple[Any, int | None]:
     """The environment inside the wrappers, and the shortest of their time limits."""
     harmless = [getattr(gymnasium.wrappers, name) for name in _HARMLESS_WRAPPERS]
     limits = []

@@ -28,7 +28,7 @@ class ICUSepsis(MDP):
     """
 
     def __init__(self, *, discount: Any = 1.0, max_steps: int | None = None) -> None:
-        tables = _read("tx_mat", "r_mat", "d_0")
+        tables = _load_tables("tx_mat", "r_mat", "d_0")
         terminal = np.arange(len(tables[0])) >= _PATIENT_STATES
         dense = MDP.from_dense(*tables, terminal=terminal, discount=discount, max_steps=max_steps)
         assign(self, **vars(dense))
@@ -36,14 +36,14 @@ class ICUSepsis(MDP):
     @property
     def clinician_policy(self) -> np.ndarray:
         """`[716, 25]`: how often the clinicians in the records chose each action."""
-        return self._read_policy(*_read("expert_policy"))
+        return self._read_policy(*_load_tables("expert_policy"))
 
     def describe_state(self, index: int) -> str:
         index = as_whole("state", index, 0, self.num_states - 1)
         return f"state {index}" if index < _PATIENT_STATES else _ENDINGS[index - _PATIENT_STATES]
 
 
-def _read(*names: str) -> list[np.ndarray]:
+def _load_tables(*names: str) -> list[np.ndarray]:
     # Importing the package would pull in the old `gym`.
     try:
         path = str(importlib.metadata.distribution("icu-sepsis").locate_file(_FILE))

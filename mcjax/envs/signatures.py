@@ -95,7 +95,7 @@ def _check_state(method: str, state: Any, first: Any) -> None:
             raise TypeError(f"{found}: use arrays, in tuples, dicts or an mcjax.struct.")
         if part.shape != original.shape:
             raise TypeError(f"{found}, but reset returns {_show(original)}: keep one shape.")
-        kind, room = _kind(part), _kind(original)
+        kind, room = _kind_rank(part), _kind_rank(original)
         if part.dtype != original.dtype and (kind is None or room is None or kind > room):
             raise TypeError(
                 f"{found}, but reset returns {_show(original)}: keep one type, with astype or by "
@@ -103,7 +103,7 @@ def _check_state(method: str, state: Any, first: Any) -> None:
             )
 
 
-def _kind(part: ShapeDtypeStruct) -> int | None:
+def _kind_rank(part: ShapeDtypeStruct) -> int | None:
     return next((i for i, kind in enumerate(_KINDS) if jnp.issubdtype(part.dtype, kind)), None)
 
 
@@ -130,7 +130,7 @@ def _trace(env: Env, method: str, *arguments: Any) -> Any:
             mixed = [leaves[i] if i in known else leaf for i, leaf in enumerate(traced)]
             result = getattr(jax.tree.unflatten(structure, mixed), method)(*arguments)
             # Returning it would fail on what is not an array, before it can be named.
-            results.append(jax.tree.map(_abstract, result))
+            results.append(jax.tree.map(_shape_and_type, result))
 
         with guards.restored():
             jax.eval_shape(call, leaves, *arguments)
@@ -141,26 +141,26 @@ def _trace(env: Env, method: str, *arguments: Any) -> Any:
         return attempt()
     except dataclasses.FrozenInstanceError as error:
         raise TypeError(
-            f"{name} changes the environment{_place(error, env)}: keep whatever changes in the "
+            f"{name} changes the environment{_source_line(error, env)}: keep whatever changes in the "
             "state, and return it."
         ) from error
     except (TypeError, IndexError, ValueError) as error:
         if fields := _fields_needed(env, attempt):
             raise TypeError(
-                f"{name} needs the value of {' and '.join(fields)}{_place(error, env)}, but fields "
+                f"{name} needs the value of {' and '.join(fields)}{_source_line(error, env)}, but fields "
                 "are traced. Declare a field that sets a shape or decides an `if` with "
                 "mcjax.static(), as in `size: int = mcjax.static(8)`."
             ) from error
         if isinstance(error, _NEEDS_A_VALUE) or "concrete values" in str(error):
             raise TypeError(
-                f"{name} needs the value of a traced array{_place(error, env)}. Use jnp.where for "
+                f"{name} needs the value of a traced array{_source_line(error, env)}. Use jnp.where for "
                 "`if`, & and | for `and` and `or`, and jax.numpy arrays for lists and NumPy. If "
                 "the value is a field that sets a shape or a mode, declare it with mcjax.static()."
             ) from error
         raise
 
 
-def _abstract(value: Any) -> Any:
+def _shape_and_type(value: Any) -> Any:
     if not isinstance(value, _NUMBERS):
         return value
     array = jnp.asarray(value)
@@ -187,7 +187,7 @@ def _fields_needed(env: Env, attempt: Callable[[Collection[int]], Any]) -> list[
     return [field for field, own in fields.items() if not succeeds(every - own)]
 
 
-def _place(error: Exception, env: Env) -> str:
+def _source_line(error: Exception, env: Env) -> str:
     """The last line that ran in a module that defines `env`'s class or one of its parents."""
     modules = {cls.__module__ for cls in type(env).__mro__}
     places = [

@@ -39,7 +39,7 @@ class Motion(NamedTuple):
 
 def read_track(track: str | Sequence[str]) -> tuple[str, ...]:
     """The rows of a track that is given by name or as a text map."""
-    named = {"left": _draw(_LEFT), "right": _draw(_RIGHT)}
+    named = {"left": _map_from_spans(_LEFT), "right": _map_from_spans(_RIGHT)}
     return read_map("track", track, _LEGEND, required="SF", named=named)
 
 
@@ -49,7 +49,7 @@ def motion(track: tuple[str, ...]) -> Motion:
     cells = cells_of(track)
     shape = (*cells.shape, TOP_SPEED + 1, TOP_SPEED + 1)
     cars = np.argwhere(np.broadcast_to(np.isin(cells, [".", "S"])[..., None, None], shape))
-    results, legal = _drive(cells, cars, _number(cars, shape))
+    results, legal = _drive(cells, cars, _number_cars(cars, shape))
     is_start = (cells[cars[:, 0], cars[:, 1]] == "S") & ~cars[:, 2:].any(-1)
 
     moves = legal & (results != CRASH)
@@ -62,10 +62,10 @@ def motion(track: tuple[str, ...]) -> Motion:
     kept = reached[:-1]
     results = np.where(moves, np.cumsum(reached)[results] - 1, CRASH)[kept]
     starts = np.flatnonzero(is_start[kept])
-    return Motion(cars[kept], _number(cars[kept], shape), results, legal[kept], starts)
+    return Motion(cars[kept], _number_cars(cars[kept], shape), results, legal[kept], starts)
 
 
-def _draw(spans: Sequence[tuple[int, int, int]]) -> list[str]:
+def _map_from_spans(spans: Sequence[tuple[int, int, int]]) -> list[str]:
     width = spans[0][2] + 1
     rows = []
     for count, first, last in spans:
@@ -74,7 +74,7 @@ def _draw(spans: Sequence[tuple[int, int, int]]) -> list[str]:
     return [*rows[:-1], rows[-1].replace(".", "S")]
 
 
-def _number(cars: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _number_cars(cars: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     numbers = np.full(shape, -1)
     numbers[tuple(cars.T)] = np.arange(len(cars))
     return numbers

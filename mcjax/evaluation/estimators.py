@@ -61,7 +61,7 @@ class StepWeights:
         self._log_totals, self._finals = np.logaddexp(going, ended[:-1]), finals
         self._log_discounts = np.log(discount) * np.arange(horizon)
         self._log_discounts[0] = 0
-        self._scale, self._to_shares = scale, _ratio(scale, self._log_totals)
+        self._scale, self._to_shares = scale, _share(scale, self._log_totals)
         self._discounted = np.exp(self._log_discounts) * self._to_shares
 
     def ordinary(self, values: np.ndarray) -> np.ndarray:
@@ -102,7 +102,7 @@ def _log_totals(
     return np.log(np.bincount(groups, scaled, size)) + largest, largest.astype(float), scaled
 
 
-def _ratio(log_part: np.ndarray, log_whole: np.ndarray) -> np.ndarray:
+def _share(log_part: np.ndarray, log_whole: np.ndarray) -> np.ndarray:
     return np.where(log_part == -np.inf, 0, np.exp(log_part - log_whole))
 
 
@@ -127,8 +127,8 @@ def estimate_all(
     weighted_residuals, weighted_rewards = threads.in_parallel(
         lambda: per_step.weighted(residuals), lambda: per_step.weighted(steps.rewards)
     )
-    ordinary, weighted = _both(weights.returns, weights.log_weights)
-    aware, weighted_aware = _both(weights.aware_returns, weights.aware_log_weights)
+    ordinary, weighted = _ordinary_and_weighted(weights.returns, weights.log_weights)
+    aware, weighted_aware = _ordinary_and_weighted(weights.aware_returns, weights.aware_log_weights)
     ratios = {
         "ordinary": ordinary,
         "weighted": weighted,
@@ -144,7 +144,7 @@ def estimate_all(
     return ratios
 
 
-def _both(returns: np.ndarray, log_weights: np.ndarray) -> tuple[Ratio, Ratio]:
+def _ordinary_and_weighted(returns: np.ndarray, log_weights: np.ndarray) -> tuple[Ratio, Ratio]:
     """The ordinary and the weighted estimator."""
     scaled = relative(log_weights)
     # A 0 that only zero weights produced is no estimate.

@@ -73,18 +73,16 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for `json.dumps`, with None for what is undefined."""
         summary = {"value": self.value, "interval": self.interval, "reliable": self.reliable}
-        return _plain({**summary, **vars(self)})
+        return _for_json({**summary, **vars(self)})
 
     def label(self, estimator: str) -> str:
         """An estimator's name for display, with a star if it gives `value`."""
         return estimator + " *" * (estimator == self.estimator)
 
     def _headline(self) -> str:
-        level, interval = f"{100 * self.confidence:g}%", _range(self.interval)
+        level, interval = f"{100 * self.confidence:g}%", _show_ends(self.interval)
         verdict = "reliable" if self.reliable else "NOT RELIABLE"
-        return (
-            f"Value {_number(self.value)}{interval and f', {level} interval {interval}'}: {verdict}"
-        )
+        return f"Value {_show_value(self.value)}{interval and f', {level} interval {interval}'}: {verdict}"
 
     def _facts(self) -> list[str]:
         return [
@@ -96,7 +94,7 @@ class Report:
     def _comparison_rows(self) -> list[Row]:
         rows = [_row("logging policy", self.logged), _row("gain over it", self.gain)]
         return rows + (
-            [("finite-sample bound", "", bound)] if (bound := _range(self.bound)) else []
+            [("finite-sample bound", "", bound)] if (bound := _show_ends(self.bound)) else []
         )
 
     def _estimate_rows(self) -> list[Row]:
@@ -142,22 +140,22 @@ class Report:
 
 
 def _row(name: str, estimate: Estimate) -> Row:
-    return name, _number(estimate.value), _range(estimate.interval)
+    return name, _show_value(estimate.value), _show_ends(estimate.interval)
 
 
-def _number(value: float) -> str:
+def _show_value(value: float) -> str:
     return "undefined" if math.isnan(value) else f"{value:.6g}"
 
 
-def _range(interval: tuple[float, float]) -> str:
+def _show_ends(interval: tuple[float, float]) -> str:
     return "" if math.isnan(interval[0]) else f"[{interval[0]:.6g}, {interval[1]:.6g}]"
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):
-        return {name: _plain(entry) for name, entry in value.items()}
+        return {name: _for_json(entry) for name, entry in value.items()}
     if isinstance(value, tuple):
-        return [_plain(entry) for entry in value]
+        return [_for_json(entry) for entry in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -33,10 +33,10 @@ def weigh(episodes: Episodes, steps: Steps, target: np.ndarray, discount: float)
     """`episodes` must be `pack(steps)`."""
     lanes = Packing.holding(steps.lengths)
     starts = lanes.places(steps.firsts)
-    ratios, running, ends = _ratios(replace(episodes, size=None, labels=None), target)
+    ratios, running, ends = _step_log_ratios(replace(episodes, size=None, labels=None), target)
 
     def at_starts(estimator: str) -> tuple[np.ndarray, np.ndarray]:
-        values, logs = _for_v(episodes.rewards, ratios, ends, discount, estimator)
+        values, logs = _state_returns(episodes.rewards, ratios, ends, discount, estimator)
         return np.asarray(values)[starts].astype(float), np.asarray(logs)[starts].astype(float)
 
     whole, log_weights = at_starts("weighted")
@@ -45,14 +45,14 @@ def weigh(episodes: Episodes, steps: Steps, target: np.ndarray, discount: float)
 
 
 @jax.jit
-def _ratios(episodes: Episodes, target: Array) -> tuple[Array, Array, Array]:
+def _step_log_ratios(episodes: Episodes, target: Array) -> tuple[Array, Array, Array]:
     ratios = jnp.where(episodes.mask, as_arrays(log_ratios(episodes, target)), 0)
     # A sum from the start is a return with time reversed.
     return ratios, returns(ratios[::-1], 1, ends=episodes.starts[::-1])[::-1], episodes.ends
 
 
 @functools.partial(jax.jit, static_argnames="estimator")
-def _for_v(
+def _state_returns(
     rewards: Array, ratios: Array, ends: Array, discount: float, estimator: str
 ) -> tuple[Array, Array]:
     return importance_returns(rewards, ratios, discount, estimator=estimator, ends=ends)[0]

@@ -62,8 +62,8 @@ class PolicyIteration:
                 break
             changes = gain > 0
             if round_number % 3 == 0 and 2 * count > last_count:
-                best, changes = self._spread(ahead, values, best, gain)
-            values, last_count = self._change(changes, best, values.v, gaining), count
+                best, changes = self._spread_gains(ahead, values, best, gain)
+            values, last_count = self._adopt(changes, best, values.v, gaining), count
             margin = _PROGRESS * taken(ahead.size, self.actions) + values.noise
             idle = 0 if np.any(values.v > record + margin) else idle + 1
             record = np.maximum(record, values.v)
@@ -73,7 +73,7 @@ class PolicyIteration:
         chain = self.model.under(self.model.soft_policy(actions, self.epsilon))
         return evaluate_chain(chain.only(~parked), self.discount)
 
-    def _spread(
+    def _spread_gains(
         self, ahead: Lookahead, values: Evaluation, best: np.ndarray, gain: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Actions `[S]`, and where to adopt them, that carry a gain to distant states at once.
@@ -93,7 +93,7 @@ class PolicyIteration:
         margin = _PROGRESS * taken(ahead.size, self.actions) + values.noise + tried.noise
         return trial, changes | ((tried.v > values.v + margin) & ~tried.too_long)
 
-    def _change(
+    def _adopt(
         self, changes: np.ndarray, best: np.ndarray, before: np.ndarray, gaining: np.ndarray
     ) -> Evaluation:
         """Adopt `best` where `changes` holds, and add the loops that this closes to `gaining`."""

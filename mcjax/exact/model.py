@@ -76,11 +76,11 @@ _MODELS: weakref.WeakKeyDictionary[MDP, Model] = weakref.WeakKeyDictionary()
 def model_of(env: MDP) -> Model:
     """The model of `env`, built once and kept for as long as `env` lives."""
     if env not in _MODELS:
-        _MODELS[env] = _build(env)
+        _MODELS[env] = _build_model(env)
     return _MODELS[env]
 
 
-def _build(env: MDP) -> Model:
+def _build_model(env: MDP) -> Model:
     legal = env.legal_actions
     used = legal & ~env.terminal_states[:, None]
     probs, rewards = np.asarray(env.probs, float), np.asarray(env.rewards, float)

@@ -37,7 +37,7 @@ class Cells:
         checks.check_choice("decimal", decimal, (".", ","))
         self.source, self.columns, self.decimal = source, columns, decimal
         roles = {k: role for role, positions in columns.positions.items() for k in positions}
-        selected = [f"{self._converted(k, role)} AS v{k}" for k, role in roles.items()]
+        selected = [f"{self._conversion_sql(k, role)} AS v{k}" for k, role in roles.items()]
         beyond = range(columns.width, len(source.types))
         # 1: nothing in any column. 2: something beyond the last one.
         kind = f"""CASE WHEN {_all_blank(beyond)} THEN
@@ -50,7 +50,7 @@ class Cells:
             self._kept = np.flatnonzero(kinds != 1)
         self._values = {position: fetched[f"v{position}"][self._kept] for position in roles}
         self.count = len(kinds[self._kept])
-        self.place = _namer(source.name, source.row_name, self._kept, columns)
+        self.place = _cell_namer(source.name, source.row_name, self._kept, columns)
         if not self.count:
             raise ValueError(f"{source.name} has no rows.")
         if (long := kinds[self._kept] == 2).any():
@@ -60,7 +60,7 @@ class Cells:
                 "column."
             )
 
-    def _converted(self, position: int, role: str) -> str:
+    def _conversion_sql(self, position: int, role: str) -> str:
         # The rare spellings go inside a CASE, or DuckDB would try them on every cell.
         cell, kind = f"c{position}", self.source.types[position]
         is_number = bool(re.match(r"U?(TINY|SMALL|BIG|HUGE)?INT|FLOAT|DOUBLE|DECIMAL|BOOL", kind))
@@ -147,7 +147,7 @@ class Cells:
         raise ValueError(f"{self.place(row, position)} is {shown}: {remedy}.")
 
     def _text(self, row: int, position: int) -> str:
-        return self.source.records(_record(self._kept, row), 1)[0][position]
+        return self.source.records(_record_of(self._kept, row), 1)[0][position]
 
 
 def _all_blank(positions: range) -> str:
@@ -160,17 +160,17 @@ def _all_blank(positions: range) -> str:
     return " AND ".join(tests) or "true"
 
 
-def _record(kept: Any, row: int) -> int:
+def _record_of(kept: Any, row: int) -> int:
     return kept.start + row if isinstance(kept, slice) else int(kept[row])
 
 
-def _namer(
+def _cell_namer(
     name: str, row_name: Callable[[int], str], kept: Any, columns: Columns
 ) -> Callable[[int, int | None], str]:
     """A function that names a cell. It outlives the table, so it must not hold on to it."""
 
     def place(row: int, position: int | None) -> str:
         column = "" if position is None else f", {columns.name(position)}"
-        return f"{name}, {row_name(_record(kept, row))}{column}"
+        return f"{name}, {row_name(_record_of(kept, row))}{column}"
 
     return place

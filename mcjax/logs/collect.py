@@ -57,8 +57,8 @@ def collect(
             "collect takes an id with options for gymnasium.make, or one gymnasium.Env (not a "
             f"vector environment) with none; got {env!r}."
         )
-    space, first_action = _space(gymnasium.spaces, env), int(env.action_space.start)
-    number, row_of = _numbering(space), _rows(policy, space)
+    space, first_action = _space_of(gymnasium.spaces, env), int(env.action_space.start)
+    number, row_of = _numbering(space), _policy_rows(policy, space)
     seeds = jax.random.bits(key, (3,), np.uint32).tolist()
     random = np.random.default_rng(seeds[1:])
     steps: list[tuple[int, int, float, float]] = []
@@ -82,11 +82,11 @@ def collect(
     )
 
 
-def _space(spaces: Any, env: Any) -> Space:
+def _space_of(spaces: Any, env: Any) -> Space:
     actions = env.action_space
     if not isinstance(actions, spaces.Discrete):
         raise ValueError(f"The action space is {actions}; collect needs a Discrete one.")
-    parts = _ranges(spaces, env.observation_space)
+    parts = _part_ranges(spaces, env.observation_space)
     num_states = math.prod(map(len, parts))
     states: Any = None
     if not (single := isinstance(env.observation_space, spaces.Discrete)) or parts[0].start:
@@ -97,14 +97,14 @@ def _space(spaces: Any, env: Any) -> Space:
             )
         states = parts[0] if single else itertools.product(*parts)
     check_size(num_states, int(actions.n))
-    names = tuple(_ranges(spaces, actions)[0]) if actions.start else None
+    names = tuple(_part_ranges(spaces, actions)[0]) if actions.start else None
     return Space(Labels(states, names), num_states, int(actions.n))
 
 
-def _ranges(spaces: Any, space: Any) -> list[range]:
+def _part_ranges(spaces: Any, space: Any) -> list[range]:
     """The values that each part of an observation can take."""
     if isinstance(space, spaces.Tuple):
-        return [values for part in space.spaces for values in _ranges(spaces, part)]
+        return [values for part in space.spaces for values in _part_ranges(spaces, part)]
     if isinstance(space, spaces.MultiBinary):
         return [range(2)] * math.prod(space.shape)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -117,17 +117,17 @@ def _ranges(spaces: Any, space: Any) -> list[range]:
     )
 
 
-def _flat(observation: Any) -> tuple[Any, ...]:
+def _flatten(observation: Any) -> tuple[Any, ...]:
     if isinstance(observation, tuple | list):
-        return tuple(value for part in observation for value in _flat(part))
+        return tuple(value for part in observation for value in _flatten(part))
     return (observation,) if isinstance(observation, int) else tuple(np.ravel(observation).tolist())
 
 
 def _numbering(space: Space) -> Callable[[Any], int]:
-    index = {_flat(label): number for number, label in enumerate(space.labels.states or ())}
+    index = {_flatten(label): number for number, label in enumerate(space.labels.states or ())}
 
     def number(observation: Any) -> int:
-        parts = _flat(observation)
+        parts = _flatten(observation)
         if parts in index:
             return index[parts]
         if not index and len(parts) == 1 and parts[0] in range(space.num_states):
@@ -137,7 +137,7 @@ def _numbering(space: Space) -> Callable[[Any], int]:
     return number
 
 
-def _rows(policy: Any, space: Space) -> Callable[[int], tuple[list[float], list[float]]]:
+def _policy_rows(policy: Any, space: Space) -> Callable[[int], tuple[list[float], list[float]]]:
     """A function from a state to its probabilities and their running sums."""
     table = None if policy is None or callable(policy) else align(policy, space, ())[0]
 

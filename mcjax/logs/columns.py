@@ -127,7 +127,7 @@ def _find_header(
     source: Source, schema: Schema, chosen: dict[str, list[Any]], head: list[list[str]]
 ) -> tuple[list[str], int]:
     """The header, if there is one, and the number of the first record after it."""
-    names = {plain(name) for role in schema.synonyms for name in _names(schema, role)}
+    names = {plain(name) for role in schema.synonyms for name in _role_names(schema, role)}
     names |= {plain(key) for keys in chosen.values() for key in keys if isinstance(key, str)}
     # Titles are shorter than the table, so a full row with a number in it is data.
     filled = [sum(map(bool, row)) for row in head]
@@ -154,12 +154,12 @@ def _find_header(
     return [], has_number.index(True) if any(has_number) else 0
 
 
-def _names(schema: Schema, role: str) -> list[str]:
+def _role_names(schema: Schema, role: str) -> list[str]:
     return [role, *schema.synonyms[role].split()]
 
 
 def _by_synonym(source: Source, schema: Schema, role: str, free: dict[int, str]) -> list[int]:
-    for names in ([role], _names(schema, role)):
+    for names in ([role], _role_names(schema, role)):
         wanted = set(map(plain, names))
         found = [position for position, name in free.items() if plain(name) in wanted]
         if len(found) > 1:

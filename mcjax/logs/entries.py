@@ -85,21 +85,21 @@ def from_table(
     return Entries(states, state_codes, *numbered["action"], probs, place)
 
 
-def _key(label: Any) -> Hashable:
+def _canonical(label: Any) -> Hashable:
     """What two spellings of a label share: "1", 1.0 and True are all 1."""
     if isinstance(label, tuple):
-        return str(tuple(map(_key, label)))
+        return str(tuple(map(_canonical, label)))
     value = read_label(unicodedata.normalize("NFC", str(label)).replace("\xa0", " ").strip())
     return int(value) if isinstance(value, int) else value
 
 
-def _numbers(
+def _renumber(
     entries: Entries, role: str, given: list[Hashable], codes: np.ndarray, known: Any
 ) -> tuple[np.ndarray, list[Hashable]]:
     """Each row's number for its `role`, and the labels that had to be added after the `known`."""
-    keys = list(map(_key, given))
+    keys = list(map(_canonical, given))
     if known is not None:
-        index = {_key(label): number for number, label in enumerate(known)}
+        index = {_canonical(label): number for number, label in enumerate(known)}
         if len(index) < len(known):
             # The log tells apart labels such as "true" and "True".
             keys, index = list(map(str, given)), {str(label): k for k, label in enumerate(known)}
@@ -123,12 +123,12 @@ def fill(entries: Entries, space: Space) -> tuple[np.ndarray, Labels]:
         row = int(wrong.argmax())
         shown = "blank" if np.isnan(probs[row]) else probs[row]
         raise ValueError(f"{entries.place(row, 'probability')} is {shown}: give one in [0, 1].")
-    actions, added = _numbers(
+    actions, added = _renumber(
         entries, "action", entries.actions, entries.action_codes, labels.actions
     )
     states = entries.state_codes
     if entries.states is not None:
-        states, _ = _numbers(entries, "state", entries.states, states, labels.states)
+        states, _ = _renumber(entries, "state", entries.states, states, labels.states)
     shape = max(space.num_states, int(states.max()) + 1), max(space.num_actions, actions.max() + 1)
     check_size(*map(int, shape))
     repeated = np.ones(len(probs), bool)

@@ -31,7 +31,7 @@ def group_rows(cells: Cells, stops: np.ndarray | None, acts: np.ndarray) -> Grou
         steps = whole_numbers(cells, cells.position("step"), remedy)
         cells.require(steps != BLANK, cells.position("step"), remedy)
     if cells.has("episode"):
-        grouping = _by_name(episode_keys(cells), steps)
+        grouping = _group_by_episode(episode_keys(cells), steps)
     elif stops is not None:
         # A final observation belongs to the episode that the row before it ended.
         starts = np.append(True, (stops | ~acts)[:-1] & acts[1:])
@@ -46,18 +46,18 @@ def group_rows(cells: Cells, stops: np.ndarray | None, acts: np.ndarray) -> Grou
     return grouping
 
 
-def _by_name(keys: np.ndarray, steps: np.ndarray | None) -> Grouping:
+def _group_by_episode(keys: np.ndarray, steps: np.ndarray | None) -> Grouping:
     same = keys[1:] == keys[:-1]
     if (keys[1:] >= keys[:-1]).all() and (
         steps is None or (~same | (steps[1:] > steps[:-1])).all()
     ):
         return Grouping(None, np.append(True, ~same))
-    order = np.argsort(keys, kind="stable") if steps is None else _by_both(keys, steps)
+    order = np.argsort(keys, kind="stable") if steps is None else _sort_order(keys, steps)
     keys = keys[order]
     return Grouping(order, np.append(True, keys[1:] != keys[:-1]))
 
 
-def _by_both(keys: np.ndarray, steps: np.ndarray) -> np.ndarray:
+def _sort_order(keys: np.ndarray, steps: np.ndarray) -> np.ndarray:
     span = int(steps.max()) - int(steps.min()) + 1
     if (int(keys.max()) - int(keys.min()) + 1) * span >= 2**63:
         return np.lexsort((steps, keys))

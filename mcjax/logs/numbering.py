@@ -77,7 +77,7 @@ def _number_column(cells: Cells, role: str, position: int, keep: bool, as_labels
         words = {text.casefold() for text in texts} - set(MISSING)
         truths = words and words <= set(_TRUTHS)
         if as_labels or not (any(numeric) or truths):
-            return _merged(codes, list(map(read_label, texts)) if as_labels else [*texts])
+            return _merge_spellings(codes, list(map(read_label, texts)) if as_labels else [*texts])
         # A slip such as "1O" must not turn a column of numbers into labels.
         rule = f"a column of {role}s holds only whole numbers or only text; correct it, {remedy}"
         values = _as_numbers(cells, position, codes, texts, rule)
@@ -93,7 +93,7 @@ def _number_column(cells: Cells, role: str, position: int, keep: bool, as_labels
     return Numbered(numbers, tuple(distinct.tolist()))
 
 
-def _merged(codes: np.ndarray, labels: list[Hashable]) -> Numbered:
+def _merge_spellings(codes: np.ndarray, labels: list[Hashable]) -> Numbered:
     """Spellings of one label, such as 1 and 1.0, share a number."""
     numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
     return Numbered(np.array([*map(numbers.get, labels), -1], np.int32)[codes], tuple(numbers))

@@ -25,7 +25,7 @@ _DELIMITERS = ";\t|,"
 _OPEN_QUOTE = "a quote is not closed, or has text after it"
 
 # DuckDB's sniffer is off: it skips the rows above a ragged one, and guesses at comments and quotes.
-_CSV = """read_csv($path, auto_detect = false, header = false, delim = $delimiter, quote = '"',
+_READ_CSV = """read_csv($path, auto_detect = false, header = false, delim = $delimiter, quote = '"',
     escape = '"', comment = '', null_padding = true, columns = $columns, encoding = $encoding,
     parallel = $parallel, hive_partitioning = false)"""
 
@@ -44,13 +44,13 @@ class Source:
 
     def run(self, query: str) -> Any:
         """The columns that `query` gives, in which `{table}` stands for this table."""
-        with _explained(self.name):
+        with _explain_errors(self.name):
             return self._run(query.replace("{table}", self.relation)).fetchnumpy()
 
     def records(self, first: int, count: int) -> list[list[str]]:
         """Some records as text, without padding."""
         query = f"SELECT columns(*)::VARCHAR FROM {self.relation} LIMIT {count} OFFSET {first}"
-        with _explained(self.name):
+        with _explain_errors(self.name):
             return [[(cell or "").strip() for cell in row] for row in self._run(query).fetchall()]
 
     def check_complete(self, num_records: int) -> None:
@@ -125,9 +125,9 @@ def _open_file(connection: Any, name: str, encoding: str) -> Source:
     # DuckDB reads every path as a pattern.
     parameters = {"path": glob.escape(str(path))}
     if magic != b"PAR1":
-        return _open_csv(connection, name, _Text(path, encoding), parameters)
+        return _open_csv(connection, name, _CsvText(path, encoding), parameters)
     relation = "read_parquet($path, hive_partitioning = false)"
-    with _explained(name):
+    with _explain_errors(name):
         described = connection.execute(f"DESCRIBE FROM {relation}", parameters).fetchall()
     header, types = [row[0] for row in described], [row[1] for row in described]
     relation += f" AS renamed({', '.join(f'c{position}' for position in range(len(header)))})"
@@ -135,7 +135,7 @@ def _open_file(connection: Any, name: str, encoding: str) -> Source:
 
 
 @dataclasses.dataclass
-class _Text:
+class _CsvText:
     """A CSV file as Python sees it, for what DuckDB does not tell: delimiters and row numbers."""
 
     path: Path
@@ -181,8 +181,8 @@ class _Text:
                 raise ValueError(f"{name}, row {done + 1} cannot be read: {_OPEN_QUOTE}.") from None
 
 
-def _open_csv(connection: Any, name: str, text: _Text, parameters: dict[str, Any]) -> Source:
-    with _explained(name), text.open() as file:
+def _open_csv(connection: Any, name: str, text: _CsvText, parameters: dict[str, Any]) -> Source:
+    with _explain_errors(name), text.open() as file:
         head = list(itertools.islice(filter(str.strip, file), HEAD_ROWS))
         widths = {d: [len(row) for row in csv.reader(head, delimiter=d)] for d in _DELIMITERS}
     if not head:
@@ -192,12 +192,14 @@ def _open_csv(connection: Any, name: str, text: _Text, parameters: dict[str, Any
     columns = {f"c{position}": "VARCHAR" for position in range(max(widths[text.delimiter]) + 1)}
     parameters |= {"delimiter": text.delimiter, "encoding": text.encoding}
     parameters |= {"columns": columns, "parallel": True}
-    return _Csv(name, connection, _CSV, parameters, [*columns.values()], None, text.row_name, text)
+    return _CsvSource(
+        name, connection, _READ_CSV, parameters, [*columns.values()], None, text.row_name, text
+    )
 
 
 @dataclasses.dataclass
-class _Csv(Source):
-    text: _Text
+class _CsvSource(Source):
+    text: _CsvText
 
     def check_complete(self, num_records: int) -> None:
         self.text.check_quotes(self.name, num_records)
@@ -220,7 +222,7 @@ class _Csv(Source):
 
 
 @contextlib.contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explain_errors(name: str) -> Iterator[None]:
     """Turn the readers' errors into one line that names the cause."""
     duckdb = import_extra("duckdb", extra="logs", needed_by="read_episodes")
     try:

@@ -17,7 +17,7 @@ def draw_values(env: Blackjack, tables: dict[str, np.ndarray], scale: Any, ax: A
     axes, hands = _panels(env, tables, ax, "3d" if surface else None)
     style = {"cmap": canvas.COLOR_MAP, "norm": scale}
     for each, table in zip(axes, hands, strict=True):
-        image = _surface(each, table, style) if surface else _chart(each, table, style)
+        image = _surface(each, table, style) if surface else _flat_map(each, table, style)
     if not surface:
         canvas.color_bar(axes[-1], image, "value")
     return axes
@@ -28,7 +28,7 @@ def draw_policies(env: Blackjack, tables: dict[str, np.ndarray], ax: Any) -> np.
     shades = [_HIT_COLOR, "#f0f0f0", _STICK_COLOR]
     colors = canvas.matplotlib("colors").LinearSegmentedColormap.from_list("stick", shades)
     for each, table in zip(axes, hands, strict=True):
-        _chart(each, table[..., STICK], {"cmap": colors, "vmin": 0, "vmax": 1})
+        _flat_map(each, table[..., STICK], {"cmap": colors, "vmin": 0, "vmax": 1})
     samples = {"stick": canvas.patch(_STICK_COLOR), "hit": canvas.patch(_HIT_COLOR)}
     if (np.array(hands).min(-1) > 0).any():
         samples["either"] = canvas.patch(shades[1])
@@ -50,17 +50,17 @@ def _panels(
     return axes, hands
 
 
-def _label(ax: Any, cards: range, sums: range, **style: Any) -> None:
+def _label_axes(ax: Any, cards: range, sums: range, **style: Any) -> None:
     ax.set_xticks(cards, [_CARDS[index] for index in cards])
     ax.set_yticks(sums, [str(12 + index) for index in sums])
     ax.set_xlabel("dealer's card", **style)
     ax.set_ylabel("player's sum", **style)
 
 
-def _chart(ax: Any, table: np.ndarray, style: dict[str, Any]) -> Any:
+def _flat_map(ax: Any, table: np.ndarray, style: dict[str, Any]) -> Any:
     image = ax.imshow(table, origin="lower", interpolation="nearest", **style)
     canvas.rule_cells(ax, table.shape)
-    _label(ax, range(10), range(10))
+    _label_axes(ax, range(10), range(10))
     return image
 
 
@@ -71,7 +71,7 @@ def _surface(ax: Any, table: np.ndarray, style: dict[str, Any]) -> Any:
     ax.view_init(elev=26, azim=-55)
     ax.set_box_aspect((1, 1, 0.6), zoom=0.9)
     # The first and the last sum would collide with the labels of the other axes.
-    _label(ax, range(0, 10, 3), range(2, 10, 2), labelpad=-3, fontsize="small")
+    _label_axes(ax, range(0, 10, 3), range(2, 10, 2), labelpad=-3, fontsize="small")
     ax.set_zlabel("value", labelpad=-6, fontsize="small")
     ax.zaxis.set_major_locator(canvas.matplotlib("ticker").MaxNLocator(3, steps=[1, 2, 5]))
     ax.tick_params(labelsize="small", pad=-1)

@@ -98,7 +98,9 @@ def _read_lines(name: str, runs: Any, metric: str | None, level: float) -> Itera
     curve = _as_sweep(runs).curve(metric, level=level)
     for place in np.ndindex(np.shape(curve.mean)[:-1]):
         parts = [
-            labels[index] if isinstance(labels[index], str) else f"{axis} {_label(labels[index])}"
+            labels[index]
+            if isinstance(labels[index], str)
+            else f"{axis} {_show_label(labels[index])}"
             for (axis, labels), index in zip(runs.axes.items(), place, strict=True)
         ]
         yield _Line(
@@ -129,7 +131,7 @@ def _as_sweep(runs: Any) -> Sweep:
     return runs
 
 
-def _label(value: Any) -> str:
+def _show_label(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
@@ -208,7 +210,7 @@ def heatmap(runs: Any, metric: str | None = None, *, ax: Any = None) -> Any:
         canvas.write_numbers(ax, image, table, "z.3g")
     ax.set_yticks([])
     for axis, (name, labels) in zip((ax.xaxis, ax.yaxis), reversed(axes.items()), strict=False):
-        axis.set_ticks(range(len(labels)), [canvas.literal(_label(each)) for each in labels])
+        axis.set_ticks(range(len(labels)), [canvas.literal(_show_label(each)) for each in labels])
         axis.set_label_text(canvas.literal(name))
     title = f"After {int(curve.episodes[-1]):,} episodes"
     if np.isfinite(table).any():

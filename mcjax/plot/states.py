@@ -29,9 +29,9 @@ def values(env: Env, v: Any, *, ax: Any = None, limits: tuple[float, float] | No
     Returns:
         The `Axes`, or an array `[panel]` of them.
     """
-    view = _view(env)
+    view = _drawing_module(env)
     tables = {title: _read_values(env, each) for title, each in canvas.named("v", v).items()}
-    return _unwrap(view.draw_values(env, tables, _scale(list(tables.values()), limits), ax))
+    return _one_or_all(view.draw_values(env, tables, _scale(list(tables.values()), limits), ax))
 
 
 def policy(env: Env, policy: Any, *, ax: Any = None) -> Any:
@@ -50,9 +50,9 @@ def policy(env: Env, policy: Any, *, ax: Any = None) -> Any:
     Returns:
         The `Axes`, or an array `[panel]` of them.
     """
-    view, given = _view(env), canvas.named("policy", policy)
+    view, given = _drawing_module(env), canvas.named("policy", policy)
     tables = {title: _read_policy(env, each) for title, each in given.items()}
-    return _unwrap(view.draw_policies(env, tables, ax))
+    return _one_or_all(view.draw_policies(env, tables, ax))
 
 
 def paths(env: Racetrack, driver: Any, *, ax: Any = None) -> Any:
@@ -66,12 +66,12 @@ def paths(env: Racetrack, driver: Any, *, ax: Any = None) -> Any:
     return policy(env, driver, ax=ax)
 
 
-def _view(env: Env) -> Any:
+def _drawing_module(env: Env) -> Any:
     check_settings(env)
     return next(view for kind, view in _VIEWS if isinstance(env, kind))
 
 
-def _unwrap(axes: np.ndarray) -> Any:
+def _one_or_all(axes: np.ndarray) -> Any:
     return axes[0] if len(axes) == 1 else axes
 
 
