@@ -13,11 +13,10 @@ from mcjax.backend import limits
 from mcjax.core import checks, guards
 from mcjax.core.draws import call_with_key, random_bits
 from mcjax.core.guards import unguarded
+from mcjax.core.pytree import is_key
 from mcjax.envs.base import Env, check_settings
 from mcjax.envs.mdp import follows_tables
 from mcjax.envs.signatures import check_signatures, has_reset_to
-
-__all__ = ["check_env", "check_signatures"]
 
 _EPISODES = 1024
 _MOST_STEPS = 256
@@ -182,17 +181,13 @@ def _take_lanes(state: Any, lanes: Array) -> Any:
     return jax.tree.map(lambda leaf: leaf[lanes], state)
 
 
-def _is_key(array: Any) -> bool:
-    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-
-
 def _cast(value: Any, dtype: Any) -> Array:
     array = jnp.asarray(value)
-    return array if _is_key(array) else array.astype(dtype)
+    return array if is_key(array) else array.astype(dtype)
 
 
 def _same_bits(first: Array, second: Array) -> bool:
-    if _is_key(first):
+    if is_key(first):
         first, second = jax.random.key_data(first), jax.random.key_data(second)
     return np.asarray(first).tobytes() == np.asarray(second).tobytes()
 

@@ -1,5 +1,6 @@
 """Importing a Gymnasium environment's transition table."""
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -50,9 +51,7 @@ def from_gymnasium(
             "its id instead."
         )
     env, time_limit = _strip_wrappers(gymnasium, env_or_id)
-    toy_text = import_extra(
-        "gymnasium.envs.toy_text", extra="gymnasium", needed_by="from_gymnasium"
-    )
+    toy_text = importlib.import_module("gymnasium.envs.toy_text")
     _check_table_is_the_task(gymnasium, toy_text, env)
 
     tables = (*_read_outcomes(env), env.initial_state_distrib)

@@ -104,10 +104,8 @@ class MDP(Env):
         Entering a state where `terminal` (booleans `[S]`) is true ends the episode; the rows of
         those states are not read. The other arguments are those of `MDP`.
         """
-        probs, rewards = (
-            checks.as_array("transitions", transitions),
-            checks.as_array("rewards", rewards),
-        )
+        probs = checks.as_array("transitions", transitions)
+        rewards = checks.as_array("rewards", rewards)
         if probs.ndim != 3 or probs.shape[0] != probs.shape[2]:
             raise ValueError(
                 f"transitions has shape {probs.shape}; it must be [states, actions, states]. "
@@ -119,9 +117,8 @@ class MDP(Env):
                 f"{probs.shape[:2]} or [states, actions, states] = {probs.shape}."
             )
         num_states = len(probs)
-        ends = checks.as_array(
-            "terminal", np.zeros(num_states, bool) if terminal is None else terminal
-        )
+        ends = np.zeros(num_states, bool) if terminal is None else terminal
+        ends = checks.as_array("terminal", ends)
         checks.check_shape("terminal", ends, (num_states,), "booleans [states]")
         checks.check_entries("terminal", ends, (ends != 0) & (ends != 1), "give True or False")
         legal = np.ones(probs.shape[:2], bool) if action_mask is None else action_mask
@@ -197,11 +194,7 @@ class MDP(Env):
 
         only_start = self._derived.only_start
         shared = self._derived.never_brief & (self.max_steps >= SHARED_ROWS)
-        ways = (
-            lambda: draw(1),
-            lambda: draw(SHARED_ROWS),
-            lambda: jnp.full(shape, only_start),
-        )
+        ways = lambda: draw(1), lambda: draw(SHARED_ROWS), lambda: jnp.full(shape, only_start)
         return lax.switch(jnp.where(only_start >= 0, 2, jnp.int32(shared)), ways)
 
     def _step_many(self, seed: Array, row: Array, bits: Array, states: Any, actions: Array) -> Any:
@@ -238,9 +231,8 @@ def _derive_when_known(outcomes: Outcomes) -> Derived:
     Nothing can be raised by then, so bad tables give NaN rewards, which training reports.
     """
     dtype, shape = jnp.result_type(float), outcomes.probs.shape
-    ones = np.ones(shape)
-    stand_in = Outcomes(ones, 0 * ones, ones, ones, ones[:, 0, 0], ones[..., 0])
-    stand_in = stand_in._replace(probs=ones / shape[2], start_probs=ones[:, 0, 0] / shape[0])
+    ones, starts = np.ones(shape), np.ones(shape[0]) / shape[0]
+    stand_in = Outcomes(ones / shape[2], 0 * ones, ones, ones, starts, ones[..., 0])
     spoiled = derive(clean(stand_in), dtype)
     spoiled.rewards[:] = np.nan
 

@@ -93,9 +93,8 @@ class Report:
 
     def _comparison_rows(self) -> list[Row]:
         rows = [_row("logging policy", self.logged), _row("gain over it", self.gain)]
-        return rows + (
-            [("finite-sample bound", "", bound)] if (bound := _show_ends(self.bound)) else []
-        )
+        bound = _show_ends(self.bound)
+        return [*rows, ("finite-sample bound", "", bound)] if bound else rows
 
     def _estimate_rows(self) -> list[Row]:
         return [_row(self.label(name), estimate) for name, estimate in self.estimates.items()]
@@ -105,8 +104,8 @@ class Report:
             return [f"  {name:<28}{value:>11}  {ends}".rstrip() for name, value, ends in rows]
 
         def items(mark: str, texts: tuple[str, ...]) -> list[str]:
-            indents: Any = {"initial_indent": f"  {mark} ", "subsequent_indent": "    "}
-            return [textwrap.fill(text, 100, **indents) for text in texts]
+            wrapper = textwrap.TextWrapper(100, f"  {mark} ", subsequent_indent="    ")
+            return [wrapper.fill(text) for text in texts]
 
         return "\n".join(
             [

@@ -73,10 +73,8 @@ def collect(
             steps.append((state, action, float(reward), probs[action]))
             state = number(observation)
         ends.append((len(steps) - began, bool(terminated), state))
-    (states, actions, rewards, taken), (lengths, finished, lasts) = (
-        np.array(steps).T,
-        np.array(ends).T,
-    )
+    states, actions, rewards, taken = np.array(steps).T
+    lengths, finished, lasts = np.array(ends).T
     return Episodes.from_arrays(
         lengths, states, actions, rewards, taken, finished, lasts, labels=space.labels
     )
