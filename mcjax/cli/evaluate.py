@@ -8,13 +8,14 @@ import numpy as np
 
 from mcjax.evaluation.estimators import REPORTED_ESTIMATORS
 from mcjax.evaluation.evaluate import evaluate
+from mcjax.evaluation.report import Report
 from mcjax.logs.columns import LOG
 from mcjax.logs.policies import read_policy
 from mcjax.logs.reading import read_episodes
 from mcjax.logs.sources import ENCODINGS
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser(
         "evaluate",
         help="estimate a policy's value from logged episodes",
@@ -87,7 +88,7 @@ def run(args: argparse.Namespace) -> None:
     print(json.dumps(report.to_dict(), indent=2) if args.json else report)
 
 
-def _evaluate(args: argparse.Namespace) -> Any:
+def _evaluate(args: argparse.Namespace) -> Report:
     episodes = read_episodes(
         args.log,
         columns=_parse_roles(args.columns),

@@ -1,14 +1,18 @@
 """Reading the arguments that tasks share: numbers, positions, names and text maps."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+import chex
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
 from mcjax.core import checks
 
+Number = float | np.floating | Array  # one number, which may be traced
 
-def as_number(name: str, value: Any) -> Any:
+
+def as_number(name: str, value: Number) -> chex.Numeric:
     """One finite number: a Python float, or a tracer if it is traced."""
     array = checks.as_array(name, value)
     checks.check_shape(name, array, (), "one number, of shape []")
@@ -18,19 +22,19 @@ def as_number(name: str, value: Any) -> Any:
     return float(array)
 
 
-def as_fraction(name: str, value: Any) -> Any:
+def as_fraction(name: str, value: Number) -> chex.Numeric:
     """One number in [0, 1], as `as_number` gives it."""
     checks.check_fraction(name, value)
     return as_number(name, value)
 
 
-def as_flag(name: str, value: Any) -> bool:
+def as_flag(name: str, value: ArrayLike) -> bool:
     if np.shape(value) != () or value not in (False, True):
         raise ValueError(f"{name} must be True or False, got {value!r}.")
     return bool(value)
 
 
-def as_whole(name: str, value: Any, first: int, last: int) -> int:
+def as_whole(name: str, value: object, first: int, last: int) -> int:
     """A whole number from `first` to `last`, inclusive."""
     array = np.asarray(value)
     is_number = array.shape == () and array.dtype.kind in "iuf"
@@ -39,7 +43,7 @@ def as_whole(name: str, value: Any, first: int, last: int) -> int:
     return int(array)
 
 
-def as_position(name: str, value: Any, names: Sequence[str]) -> int:
+def as_position(name: str, value: object, names: Sequence[str]) -> int:
     """The place in `names` of a name, or of a number that is one already."""
     if isinstance(value, str):
         checks.check_choice(name, value, names)
@@ -47,7 +51,7 @@ def as_position(name: str, value: Any, names: Sequence[str]) -> int:
     return as_whole(name, value, 0, len(names) - 1)
 
 
-def per_state(values: Any, num_states: int) -> Any:
+def per_state(values: ArrayLike, num_states: int) -> chex.Array:
     """`values` as an array `[S, ...]`."""
     array = checks.as_array("values", values)
     if array.shape[:1] != (num_states,):
@@ -70,7 +74,7 @@ def read_map(
     `text` is one string, a list of rows, or a key of `named`. `legend` says what each symbol
     means, and each symbol of `required` must appear.
     """
-    lines: Any = (named or {}).get(text, text.splitlines()) if isinstance(text, str) else text
+    lines = (named or {}).get(text, text.splitlines()) if isinstance(text, str) else text
     if not np.iterable(lines) or not all(isinstance(line, str) for line in lines):
         raise TypeError(f"{name} must be a string, or a list of strings, one a row; got {text!r}.")
     rows = tuple(row for line in lines if (row := "".join(line.split())))

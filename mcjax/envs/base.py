@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import chex
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from mcjax.core import checks
 from mcjax.core.draws import call_with_key, key_words
@@ -33,7 +35,7 @@ class Env:
     num_states: int
     num_actions: int
     max_steps: int
-    discount: Any = 1.0
+    discount: chex.Numeric = 1.0
     action_mask: Any = None
     terminal_states: Any = None
     action_names: tuple[str, ...] | None = None
@@ -42,7 +44,7 @@ class Env:
         """Draw the first state of an episode: a state number, or any pytree."""
         raise NotImplementedError(f"{type(self).__name__} needs a method reset(self, key).")
 
-    def step(self, key: Array, state: Any, action: Array) -> tuple[Any, Any, Any]:
+    def step(self, key: Array, state: Any, action: Array) -> tuple[Any, ArrayLike, ArrayLike]:
         """Take one action, and return `(next_state, reward, terminated)`."""
         raise NotImplementedError(
             f"{type(self).__name__} needs a method step(self, key, state, action)."
@@ -73,7 +75,7 @@ class Env:
         """The number of the action that `describe_action` calls `name`."""
         return as_position("action", name, list(map(self.describe_action, range(self.num_actions))))
 
-    def format_policy(self, policy: Any) -> str:
+    def format_policy(self, policy: ArrayLike) -> str:
         """A policy, `[S, A]` or `[S]`, as text: here a line for each of the first live states."""
         probs, live = self._read_policy(policy), np.flatnonzero(self.live_states)
         lines = []
@@ -87,14 +89,14 @@ class Env:
         return "\n".join(lines)
 
     @property
-    def legal_actions(self) -> Any:
+    def legal_actions(self) -> chex.Array:
         """Booleans `[S, A]`: `action_mask`, or all true without one."""
         if self.action_mask is None:
             return np.ones((self.num_states, self.num_actions), bool)
         return checks.as_array("action_mask", self.action_mask).astype(bool)
 
     @property
-    def live_states(self) -> Any:
+    def live_states(self) -> chex.Array:
         """Booleans `[S]`: the states in which an episode may have to act."""
         live = self.legal_actions.any(-1)
         if self.terminal_states is None:
@@ -102,19 +104,19 @@ class Env:
         return live & ~checks.as_array("terminal_states", self.terminal_states).astype(bool)
 
     @property
-    def _can_idle(self) -> Any:
+    def _can_idle(self) -> Array | bool:
         """Whether an episode might go on for ever at no cost."""
         return True
 
-    def _read_policy(self, policy: Any) -> np.ndarray:
+    def _read_policy(self, policy: ArrayLike) -> np.ndarray:
         return as_policy("policy", policy, self.legal_actions, self.live_states)
 
-    def _state_types(self) -> Any:
+    def _state_types(self) -> chex.ArrayTree:
         """The shape and type of each part of a state, as the sampler holds it."""
         words = jax.ShapeDtypeStruct((2,), np.uint32)
         return jax.eval_shape(lambda words: strongly_typed(call_with_key(self.reset, words)), words)
 
-    def _reset_many(self, seed: Array, shape: tuple[int, int]) -> Any:
+    def _reset_many(self, seed: Array, shape: tuple[int, int]) -> chex.ArrayTree:
         """The first state `[row, lane]` of an episode that begins there. `MDP` has a faster way."""
         reset = jax.vmap(jax.vmap(lambda words: call_with_key(self.reset, words)))
         return reset(key_words(seed, shape))

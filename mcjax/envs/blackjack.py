@@ -2,14 +2,15 @@
 
 import functools
 import itertools
-from typing import Any
 
+import chex
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcjax.core import checks
 from mcjax.core.pytree import assign, static, struct
 from mcjax.envs import charts
-from mcjax.envs.arguments import as_flag, as_number, as_whole, per_state
+from mcjax.envs.arguments import Number, as_flag, as_number, as_whole, per_state
 from mcjax.envs.mdp import MDP
 
 STICK, HIT = 0, 1
@@ -49,7 +50,7 @@ class Blackjack(MDP):
         rules: str = "book",
         *,
         start: int | tuple[int, ...] | None = None,
-        discount: Any = 1.0,
+        discount: Number = 1.0,
         max_steps: int | None = _LONGEST_GAME,
     ) -> None:
         checks.check_choice("rules", rules, ("book", "totals"))
@@ -77,11 +78,7 @@ class Blackjack(MDP):
         dealer = as_whole("dealer_card", dealer_card, 1, 10)
         if as_flag("natural", natural) and hand != (21, True):
             raise ValueError("A natural is an ace and a ten: give player_sum=21, usable_ace=True.")
-        return (
-            _natural_index(dealer)
-            if natural and self.rules == "book"
-            else _hand_index(hand, dealer)
-        )
+        return _natural_index(dealer) if natural and self.rules == "book" else _index(hand, dealer)
 
     def describe_state(self, index: int) -> str:
         index = as_whole("state", index, 0, self.num_states - 1)
@@ -91,19 +88,19 @@ class Blackjack(MDP):
         hand = kind if index >= _DECISIONS else f"{kind} {12 + index // 10 % 10}"
         return f"{hand} against {index % 10 + 1 if index % 10 else 'an ace'}"
 
-    def stick_on(self, total: Any) -> Any:
+    def stick_on(self, total: Number) -> chex.Array:
         """The policy `[S, A]` that sticks on `total` or more, and else hits. Example 5.1 has 20."""
         states = np.arange(self.num_states)
         sums = np.where(states < _DECISIONS, 12 + states // 10 % 10, np.inf)
         hits = sums[:, None] < as_number("total", total)
         return (hits == np.array([STICK, HIT])).astype(float)
 
-    def as_table(self, values: Any) -> Any:
+    def as_table(self, values: ArrayLike) -> chex.Array:
         """`[S, ...]` as `[usable_ace, player_sum - 12, dealer_card - 1, ...]`, without naturals."""
         array = per_state(values, self.num_states)
         return array[:_DECISIONS].reshape(2, 10, 10, *array.shape[1:])
 
-    def format_policy(self, policy: Any) -> str:
+    def format_policy(self, policy: ArrayLike) -> str:
         """The likeliest action for each sum (rows) and dealer's card (columns), as figure 5.2."""
         symbols = charts.action_symbols(self, policy)[:_DECISIONS].reshape(2, 10, 10)
         panels = []
@@ -113,7 +110,7 @@ class Blackjack(MDP):
             panels.append([title, *charts.grid_lines(np.array([header, *rows]))])
         return "\n".join([*charts.side_by_side(panels), charts.legend(self)])
 
-    def _start_index(self, start: Any, last: int) -> int:
+    def _start_index(self, start: int | tuple[int, ...], last: int) -> int:
         if not isinstance(start, tuple | list):
             return as_whole("start", start, 0, last)
         if len(start) not in (3, 4):
@@ -121,7 +118,7 @@ class Blackjack(MDP):
         return self.state_index(*start)
 
 
-def _hand_index(hand: Hand, dealer: int) -> int:
+def _index(hand: Hand, dealer: int) -> int:
     return (hand[1] * 10 + hand[0] - 12) * 10 + dealer - 1
 
 
@@ -164,10 +161,10 @@ def _deal(naturals: bool) -> np.ndarray:
     probs = np.zeros(_num_states(naturals))
     for dealer, dealer_prob in _CARDS.items():
         for hand, prob in _draw_until((0, False), 12).items():
-            probs[_hand_index(hand, dealer)] = dealer_prob * prob
+            probs[_index(hand, dealer)] = dealer_prob * prob
         if naturals:
             probs[_natural_index(dealer)] = dealer_prob * _NATURAL_PROB
-            probs[_hand_index((21, True), dealer)] -= dealer_prob * _NATURAL_PROB
+            probs[_index((21, True), dealer)] -= dealer_prob * _NATURAL_PROB
     return probs
 
 
@@ -177,7 +174,7 @@ def _outcomes(naturals: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nd
     over = shape[0] - 1
     probs, next_states, rewards = np.zeros(shape), np.full(shape, over), np.zeros(shape)
     for total, usable, dealer in itertools.product(range(12, 22), (False, True), _CARDS):
-        state = _hand_index((total, usable), dealer)
+        state = _index((total, usable), dealer)
         probs[state, STICK, :3], rewards[state, STICK, :3] = _showdown(total, dealer), (-1, 0, 1)
         probs[state, HIT] = list(_CARDS.values())
         for card in _CARDS:
@@ -185,7 +182,7 @@ def _outcomes(naturals: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nd
             if hand[0] > 21:
                 rewards[state, HIT, card - 1] = -1
             else:
-                next_states[state, HIT, card - 1] = _hand_index(hand, dealer)
+                next_states[state, HIT, card - 1] = _index(hand, dealer)
     for dealer in _CARDS if naturals else ():
         state, draw = _natural_index(dealer), {1: _CARDS[10], 10: _CARDS[1]}.get(dealer, 0.0)
         probs[state, :, :2], rewards[state, :, :2] = (draw, 1 - draw), (0, 1)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcjax.envs.base import Env
 
@@ -15,7 +16,7 @@ _SYMBOLS = {
 }
 
 
-def action_symbols(env: Env, policy: object) -> np.ndarray:
+def action_symbols(env: Env, policy: ArrayLike) -> np.ndarray:
     """One character a state `[S]`: the likeliest action, or "?" where all actions tie."""
     probs = env._read_policy(policy)
     undecided = np.isclose(probs, probs[:, :1]).all(-1)

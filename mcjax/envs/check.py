@@ -2,11 +2,11 @@
 
 import random
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from chex import ArrayTree
 from jax import Array
 
 from mcjax.backend import limits
@@ -69,7 +69,7 @@ def check_under_guards(env: Env, *, may_run: bool = False) -> None:
 class _Trial:
     """Runs batches of episodes, and checks every value on the host."""
 
-    def __init__(self, env: Env, state_types: Any, key: Array) -> None:
+    def __init__(self, env: Env, state_types: ArrayTree, key: Array) -> None:
         self.env, self.name = env, type(env).__name__
         self.rng = np.random.default_rng(np.asarray(random_bits(key, (4,))))
         self.legal, self.live = env.legal_actions, env.live_states
@@ -81,7 +81,7 @@ class _Trial:
             for method in ("reset", "reset_to", "step", "observe")
         }
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: str, *arguments: ArrayTree) -> ArrayTree:
         """One method's results for a batch."""
         bits = self.rng.integers(2**32, size=(_EPISODES, 2), dtype=np.uint32)
         with guards.restored():
@@ -104,7 +104,7 @@ class _Trial:
             )
         self.play(state, "reset_to", steps=max(steps, 1))
 
-    def play(self, state: Any, method: str, *, steps: int = _MOST_STEPS) -> None:
+    def play(self, state: ArrayTree, method: str, *, steps: int = _MOST_STEPS) -> None:
         """Act at random from the states that `method` gave, until the episodes end."""
         running = np.ones(_EPISODES, bool)
         index = np.asarray(self.call("observe", state))
@@ -115,8 +115,8 @@ class _Trial:
                 break
 
     def _advance(
-        self, state: Any, index: np.ndarray, running: np.ndarray
-    ) -> tuple[Any, np.ndarray, np.ndarray]:
+        self, state: ArrayTree, index: np.ndarray, running: np.ndarray
+    ) -> tuple[ArrayTree, np.ndarray, np.ndarray]:
         # A lane whose episode has ended borrows a running one's state, which `step` must accept.
         lanes = np.where(running, np.arange(_EPISODES), running.argmax())
         state, legal = _take_lanes(state, lanes), self.legal[index[lanes]]
@@ -163,11 +163,11 @@ class _Trial:
                 lane = int(wrong.argmax())
                 raise ValueError(f"{source(lane)} gives state {index[lane]}, {fault}.")
 
-    def _compile(self, method: str) -> Callable[..., Any]:
-        def cast(state: Any) -> Any:
+    def _compile(self, method: str) -> Callable[..., ArrayTree]:
+        def cast(state: ArrayTree) -> ArrayTree:
             return jax.tree.map(lambda x, like: _cast(x, like.dtype), state, self.state_types)
 
-        def call(env: Env, bits: Array, *arguments: Any) -> Any:
+        def call(env: Env, bits: Array, *arguments: ArrayTree) -> ArrayTree:
             if method == "observe":
                 return env.observe(*arguments)
             result = call_with_key(getattr(env, method), bits, *arguments)
@@ -177,11 +177,11 @@ class _Trial:
 
 
 @jax.jit
-def _take_lanes(state: Any, lanes: Array) -> Any:
+def _take_lanes(state: ArrayTree, lanes: Array) -> ArrayTree:
     return jax.tree.map(lambda leaf: leaf[lanes], state)
 
 
-def _cast(value: Any, dtype: Any) -> Array:
+def _cast(value: jax.typing.ArrayLike, dtype: np.dtype) -> Array:
     array = jnp.asarray(value)
     return array if is_key(array) else array.astype(dtype)
 
@@ -192,6 +192,6 @@ def _same_bits(first: Array, second: Array) -> bool:
     return np.asarray(first).tobytes() == np.asarray(second).tobytes()
 
 
-def _global_generators() -> tuple[Any, ...]:
+def _global_generators() -> tuple[object, ...]:
     _, words, *position = np.random.get_state()
     return random.getstate(), np.asarray(words).tobytes(), position

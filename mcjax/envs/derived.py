@@ -1,7 +1,8 @@
 """What the sampler needs from outcome tables: alias tables, and the results of graph searches."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import chex
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -16,20 +17,20 @@ SHARED_ROWS = 4
 class Derived(NamedTuple):
     """Alias tables and the kinds of state."""
 
-    thresholds: Any  # [S * A * K]
-    links: Any  # [S * A * K * 2], twice the next state, plus 1 if the outcome terminates
-    rewards: Any  # [S * A * K * 2]
-    start_thresholds: Any  # [S]
-    start_states: Any  # [S * 2]
-    only_start: Any  # [], the start state if there is just one, else -1
-    never_brief: Any  # [], whether every episode has at least SHARED_ROWS steps
-    live: Any  # [S]
-    terminal: Any  # [S]
-    has_cycle: Any  # [], whether an episode can come back to a state
-    can_idle: Any  # [], whether an episode might go on for ever at no cost
+    thresholds: chex.Array  # [S * A * K]
+    links: chex.Array  # [S * A * K * 2], twice the next state, plus 1 if the outcome terminates
+    rewards: chex.Array  # [S * A * K * 2]
+    start_thresholds: chex.Array  # [S]
+    start_states: chex.Array  # [S * 2]
+    only_start: chex.Array  # [], the start state if there is just one, else -1
+    never_brief: chex.Array  # [], whether every episode has at least SHARED_ROWS steps
+    live: chex.Array  # [S]
+    terminal: chex.Array  # [S]
+    has_cycle: chex.Array  # [], whether an episode can come back to a state
+    can_idle: chex.Array  # [], whether an episode might go on for ever at no cost
 
 
-def derive(outcomes: Outcomes, dtype: Any) -> Derived:
+def derive(outcomes: Outcomes, dtype: np.dtype) -> Derived:
     """The sampler's tables for clean `outcomes`, with rewards of type `dtype`."""
     live, terminal, has_cycle = _classify_states(outcomes)
     if (stuck := live & ~outcomes.legal.any(-1)).any():

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import chex
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcjax.core.pytree import assign, static, struct
 from mcjax.envs import charts
 from mcjax.envs.arguments import (
+    Number,
     as_flag,
     as_fraction,
     as_number,
@@ -39,7 +42,7 @@ class GridTask(MDP):
 
     layout: tuple[str, ...] = static()
 
-    def __init__(self, layout: Sequence[str], *tables: Any, **options: Any) -> None:
+    def __init__(self, layout: Sequence[str], *tables: ArrayLike, **options: Any) -> None:
         super().__init__(*tables, **options)
         assign(self, layout=tuple(layout))
 
@@ -58,12 +61,12 @@ class GridTask(MDP):
         row, column = divmod(as_whole("state", index, 0, self.num_states - 1), self.grid_shape[1])
         return f"row {row}, column {column}"
 
-    def as_table(self, values: Any) -> Any:
+    def as_table(self, values: ArrayLike) -> chex.Array:
         """`[S, ...]` as `[row, column, ...]`."""
         array = per_state(values, self.num_states)
         return array.reshape(*self.grid_shape, *array.shape[1:])
 
-    def format_policy(self, policy: Any) -> str:
+    def format_policy(self, policy: ArrayLike) -> str:
         """The map, with the likeliest action after the symbol of each live cell."""
         arrows = np.where(self.live_states, charts.action_symbols(self, policy), "")
         symbols = cells_of(self.layout).ravel()
@@ -101,14 +104,14 @@ class GridWorld(GridTask):
         self,
         layout: str | Sequence[str] = "5x5",
         *,
-        target_reward: Any = 1.0,
-        forbidden_reward: Any = -10.0,
-        wall_reward: Any = -1.0,
-        step_reward: Any = 0.0,
+        target_reward: Number = 1.0,
+        forbidden_reward: Number = -10.0,
+        wall_reward: Number = -1.0,
+        step_reward: Number = 0.0,
         both_penalties: bool = False,
         episodic: bool = False,
-        slip: Any = None,
-        discount: Any = 0.9,
+        slip: Number | None = None,
+        discount: Number = 0.9,
         max_steps: int | None = 100,
     ) -> None:
         rows = read_map("layout", layout, _LEGEND, required="T", named=_LAYOUTS)

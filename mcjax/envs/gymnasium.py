@@ -1,11 +1,13 @@
 """Importing a Gymnasium environment's transition table."""
 
 import importlib
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from mcjax.core.extras import import_extra
+from mcjax.envs.arguments import Number
 from mcjax.envs.mdp import MDP
 from mcjax.envs.toy_text import CliffWalking, FrozenLake, Taxi
 
@@ -22,7 +24,7 @@ _CLIFF_LAYOUT = (*["." * 12] * 3, "S" + "C" * 10 + "G")
 
 
 def from_gymnasium(
-    env_or_id: Any, *, discount: Any = 1.0, max_steps: int | None = None, **make_options: Any
+    env_or_id: object, *, discount: Number = 1.0, max_steps: int | None = None, **make_options: Any
 ) -> MDP:
     """An `MDP` from a Gymnasium environment's `P` and `initial_state_distrib`.
 
@@ -55,7 +57,8 @@ def from_gymnasium(
     _check_table_is_the_task(gymnasium, toy_text, env)
 
     tables = (*_read_outcomes(env), env.initial_state_distrib)
-    options = {"discount": discount, "max_steps": time_limit if max_steps is None else max_steps}
+    max_steps = time_limit if max_steps is None else max_steps
+    options: dict[str, Any] = {"discount": discount, "max_steps": max_steps}
     if isinstance(env, toy_text.FrozenLakeEnv):
         layout = ["".join(row).replace("F", ".") for row in env.desc.astype(str)]
         return FrozenLake(layout, *tables, **options)
@@ -64,7 +67,7 @@ def from_gymnasium(
     return (Taxi if type(env) is toy_text.TaxiEnv else MDP)(*tables, **options)
 
 
-def _strip_wrappers(gymnasium: Any, env: Any) -> tuple[Any, int | None]:
+def _strip_wrappers(gymnasium: ModuleType, env: Any) -> tuple[Any, int | None]:
     """The environment inside the wrappers, and the shortest of their time limits."""
     harmless = [getattr(gymnasium.wrappers, name) for name in _HARMLESS_WRAPPERS]
     limits = []
@@ -82,7 +85,7 @@ def _strip_wrappers(gymnasium: Any, env: Any) -> tuple[Any, int | None]:
     return env, min(limits, default=None)
 
 
-def _check_table_is_the_task(gymnasium: Any, toy_text: Any, env: Any) -> None:
+def _check_table_is_the_task(gymnasium: ModuleType, toy_text: ModuleType, env: Any) -> None:
     name = type(env).__name__
     remedy = "write the task as an mcjax.Env with a step function"
     if not hasattr(env, "P"):
@@ -133,7 +136,7 @@ def _read_pair(env: Any, state: int, action: int) -> np.ndarray:
     return outcomes
 
 
-def make_by_id(gymnasium: Any, name: str, options: dict[str, Any]) -> Any:
+def make_by_id(gymnasium: ModuleType, name: str, options: dict[str, object]) -> Any:
     """`gymnasium.make`, with a bad id as the `ValueError` that any bad argument gives."""
     try:
         return gymnasium.make(name, **options)

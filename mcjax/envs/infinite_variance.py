@@ -1,11 +1,9 @@
 """The task whose importance weights have infinite variance (Sutton and Barto, example 5.5)."""
 
-from typing import Any
-
 import numpy as np
 
 from mcjax.core.pytree import struct
-from mcjax.envs.arguments import as_fraction, as_whole
+from mcjax.envs.arguments import Number, as_fraction, as_whole
 from mcjax.envs.mdp import MDP
 
 
@@ -23,7 +21,7 @@ class InfiniteVariance(MDP):
     action_names = ("left", "right")
 
     def __init__(
-        self, *, loop_prob: Any = 0.9, discount: Any = 1.0, max_steps: int | None = 128
+        self, *, loop_prob: Number = 0.9, discount: Number = 1.0, max_steps: int | None = 128
     ) -> None:
         loop = as_fraction("loop_prob", loop_prob)
         super().__init__(

@@ -2,15 +2,18 @@
 
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from mcjax.core import checks
 from mcjax.core.draws import fast_key, lookup, random_bits, second_coordinate
 from mcjax.core.pytree import assign, static, struct
 from mcjax.envs.alias import draw_alias
+from mcjax.envs.arguments import Number
 from mcjax.envs.base import Env
 from mcjax.envs.derived import SHARED_ROWS, Derived, derive
 from mcjax.envs.tables import Outcomes, check_shapes, clean
@@ -34,13 +37,13 @@ class MDP(Env):
     The tables stay on the host in float64 for the exact solvers. They may also be traced.
     """
 
-    probs: Any
-    next_states: Any
-    rewards: Any
-    terminated: Any
-    start_probs: Any
-    discount: Any
-    action_mask: Any
+    probs: chex.Array
+    next_states: chex.Array
+    rewards: chex.Array
+    terminated: chex.Array
+    start_probs: chex.Array
+    discount: chex.Numeric
+    action_mask: chex.Array
     _derived: Derived
     num_states: int
     num_actions: int
@@ -49,15 +52,15 @@ class MDP(Env):
 
     def __init__(
         self,
-        probs: Any,
-        next_states: Any,
-        rewards: Any,
-        terminated: Any,
-        start_probs: Any,
+        probs: ArrayLike,
+        next_states: ArrayLike,
+        rewards: ArrayLike,
+        terminated: ArrayLike,
+        start_probs: ArrayLike,
         *,
-        discount: Any = 1.0,
+        discount: Number = 1.0,
         max_steps: int | None = None,
-        action_mask: Any = None,
+        action_mask: ArrayLike | None = None,
     ) -> None:
         checks.check_fraction("discount", discount)
         given = (probs, next_states, rewards, terminated, start_probs)
@@ -90,14 +93,14 @@ class MDP(Env):
 
     @staticmethod
     def from_dense(
-        transitions: Any,
-        rewards: Any,
-        start_probs: Any,
+        transitions: ArrayLike,
+        rewards: ArrayLike,
+        start_probs: ArrayLike,
         *,
-        terminal: Any = None,
-        discount: Any = 1.0,
+        terminal: ArrayLike | None = None,
+        discount: Number = 1.0,
         max_steps: int | None = None,
-        action_mask: Any = None,
+        action_mask: ArrayLike | None = None,
     ) -> "MDP":
         """An `MDP` from `transitions` `[S, A, S]` and `rewards` `[S, A]` or `[S, A, S]`.
 
@@ -105,24 +108,24 @@ class MDP(Env):
         those states are not read. The other arguments are those of `MDP`.
         """
         probs = checks.as_array("transitions", transitions)
-        rewards = checks.as_array("rewards", rewards)
+        paid = checks.as_array("rewards", rewards)
         if probs.ndim != 3 or probs.shape[0] != probs.shape[2]:
             raise ValueError(
                 f"transitions has shape {probs.shape}; it must be [states, actions, states]. "
                 "For [actions, states, states], pass transitions.swapaxes(0, 1)."
             )
-        if rewards.shape not in (probs.shape, probs.shape[:2]):
+        if paid.shape not in (probs.shape, probs.shape[:2]):
             raise ValueError(
-                f"rewards has shape {rewards.shape}; it must be [states, actions] = "
+                f"rewards has shape {paid.shape}; it must be [states, actions] = "
                 f"{probs.shape[:2]} or [states, actions, states] = {probs.shape}."
             )
         num_states = len(probs)
-        ends = np.zeros(num_states, bool) if terminal is None else terminal
-        ends = checks.as_array("terminal", ends)
+        terminal = np.zeros(num_states, bool) if terminal is None else terminal
+        ends = checks.as_array("terminal", terminal)
         checks.check_shape("terminal", ends, (num_states,), "booleans [states]")
         checks.check_entries("terminal", ends, (ends != 0) & (ends != 1), "give True or False")
-        legal = np.ones(probs.shape[:2], bool) if action_mask is None else action_mask
-        legal = checks.as_array("action_mask", legal)
+        action_mask = np.ones(probs.shape[:2], bool) if action_mask is None else action_mask
+        legal = checks.as_array("action_mask", action_mask)
         checks.check_shape("action_mask", legal, probs.shape[:2], "[states, actions]")
 
         xp: Any = jnp if checks.is_traced(probs, rewards, ends) else np
@@ -130,20 +133,20 @@ class MDP(Env):
         unread = ends[:, None, None]
         remedy = "probabilities must be numbers of at least 0"
         checks.check_entries("transitions", probs, ~((probs >= 0) | unread), remedy)
-        fine = xp.isfinite(rewards) | ends.reshape(-1, *[1] * (rewards.ndim - 1))
-        checks.check_entries("rewards", rewards, ~fine, "rewards must be finite")
+        fine = xp.isfinite(paid) | ends.reshape(-1, *[1] * (paid.ndim - 1))
+        checks.check_entries("rewards", paid, ~fine, "rewards must be finite")
 
         # Only the outcomes that can happen are copied, as the dense tables can be large.
         impossible = xp.where(unread, ~np.eye(num_states, dtype=bool)[:, None], probs == 0)
         width = max(num_states - impossible.sum(-1).min(), 1) if xp is np else num_states
         next_states = xp.argsort(impossible, axis=-1, stable=True)[..., :width].astype(np.int32)
-        rewards = xp.broadcast_to(rewards.reshape(*probs.shape[:2], -1), probs.shape)
+        paid = xp.broadcast_to(paid.reshape(*probs.shape[:2], -1), probs.shape)
         probs = xp.where(unread, np.arange(width) == 0, xp.take_along_axis(probs, next_states, -1))
         checks.check_distributions("transitions", probs, required=legal.astype(bool))
         return MDP(
             probs,
             next_states,
-            xp.where(unread, 0, xp.take_along_axis(rewards, next_states, -1)),
+            xp.where(unread, 0, xp.take_along_axis(paid, next_states, -1)),
             ends[next_states],
             start_probs,
             discount=discount,
@@ -152,17 +155,17 @@ class MDP(Env):
         )
 
     @property
-    def live_states(self) -> Any:
+    def live_states(self) -> chex.Array:
         """Booleans `[S]`: a start reaches these through outcomes that do not terminate."""
         return checks.as_array("live_states", self._derived.live)
 
     @property
-    def terminal_states(self) -> Any:
+    def terminal_states(self) -> chex.Array:
         """Booleans `[S]`: only terminating outcomes reach these."""
         return checks.as_array("terminal_states", self._derived.terminal)
 
     @property
-    def _can_idle(self) -> Any:
+    def _can_idle(self) -> Array | bool:
         return self._derived.can_idle if follows_tables(self) else True
 
     def reset(self, key: Array) -> Array:
@@ -171,7 +174,9 @@ class MDP(Env):
     def reset_to(self, key: Array, index: Array) -> Array:
         return jnp.asarray(index, jnp.int32)
 
-    def step(self, key: Array, state: Any, action: Any) -> tuple[Array, Array, Array]:
+    def step(
+        self, key: Array, state: Array | int, action: Array | int
+    ) -> tuple[Array, Array, Array]:
         for name, value, size in (
             ("state", state, self.num_states),
             ("action", action, self.num_actions),

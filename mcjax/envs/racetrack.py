@@ -1,12 +1,12 @@
 """The racetrack (Sutton and Barto, exercise 5.12)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcjax.core.pytree import assign, static, struct
-from mcjax.envs.arguments import as_fraction, as_whole, cells_of, per_state
+from mcjax.envs.arguments import Number, as_fraction, as_whole, cells_of, per_state
 from mcjax.envs.mdp import MDP
 from mcjax.envs.tracks import CHANGES, CRASH, TOP_SPEED, Motion, motion, read_track
 
@@ -43,8 +43,8 @@ class Racetrack(MDP):
         self,
         track: str | Sequence[str] = "left",
         *,
-        noise: Any = 0.1,
-        discount: Any = 1.0,
+        noise: Number = 0.1,
+        discount: Number = 1.0,
         max_steps: int | None = 1000,
     ) -> None:
         rows = read_track(track)
@@ -84,14 +84,14 @@ class Racetrack(MDP):
         index = as_whole("state", index, 0, len(cars))
         return "finished" if index == len(cars) else _describe(*cars[index])
 
-    def as_table(self, values: Any) -> np.ndarray:
+    def as_table(self, values: ArrayLike) -> np.ndarray:
         """`[S, ...]` as `[row, column, speed_up, speed_right, ...]`, NaN where no car can be."""
         numbers = motion(self.track).numbers
         table = np.asarray(per_state(values, self.num_states), float)[numbers]
         table[numbers < 0] = np.nan
         return table
 
-    def path(self, policy: Any, *, start: int | None = None) -> list[int]:
+    def path(self, policy: ArrayLike, *, start: int | None = None) -> list[int]:
         """The states that the likeliest actions visit without noise, from the state `start`.
 
         The default start is the middle of the start line. The list ends with the terminal state
@@ -108,7 +108,7 @@ class Racetrack(MDP):
             states.append(result)
         return states
 
-    def format_policy(self, policy: Any) -> str:
+    def format_policy(self, policy: ArrayLike) -> str:
         """The track, with the last digit of each step's number along `path(policy)`."""
         cars, cells, states = motion(self.track).cars, cells_of(self.track), self.path(policy)
         steps = [state for state in states if state < len(cars)]

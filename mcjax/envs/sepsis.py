@@ -1,12 +1,11 @@
 """ICU-Sepsis (Choudhary, Gupta and Thomas, 2024), read from its authors' package (MIT licence)."""
 
 import importlib.metadata
-from typing import Any
 
 import numpy as np
 
 from mcjax.core.pytree import assign, struct
-from mcjax.envs.arguments import as_whole
+from mcjax.envs.arguments import Number, as_whole
 from mcjax.envs.mdp import MDP
 
 _FILE = "icu_sepsis/envs/assets/dynamics.npz"
@@ -27,7 +26,7 @@ class ICUSepsis(MDP):
         max_steps: how many steps of an episode are recorded.
     """
 
-    def __init__(self, *, discount: Any = 1.0, max_steps: int | None = None) -> None:
+    def __init__(self, *, discount: Number = 1.0, max_steps: int | None = None) -> None:
         tables = _load_tables("tx_mat", "r_mat", "d_0")
         terminal = np.arange(len(tables[0])) >= _PATIENT_STATES
         dense = MDP.from_dense(*tables, terminal=terminal, discount=discount, max_steps=max_steps)

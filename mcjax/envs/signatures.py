@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from chex import ArrayTree
 from jax import ShapeDtypeStruct
 from jax.tree_util import keystr
 
@@ -25,7 +26,7 @@ _NEEDS_A_VALUE = (
 )
 
 
-def check_signatures(env: Env) -> Any:
+def check_signatures(env: Env) -> ArrayTree:
     """Check the structure, shapes and types of what `env`'s methods return. Nothing is compiled.
 
     `env` must have passed `check_settings`; its leaves may be tracers. Returns the shape and type
@@ -80,7 +81,7 @@ def _check_fields(env: Env) -> None:
             )
 
 
-def _check_state(method: str, state: Any, first: Any) -> None:
+def _check_state(method: str, state: ArrayTree, first: ArrayTree) -> None:
     """Require `state` to fit where `first`, the state from `reset`, is stored."""
     structure: Any = jax.tree.structure(state)
     if structure != jax.tree.structure(first):
@@ -107,26 +108,26 @@ def _kind_rank(part: ShapeDtypeStruct) -> int | None:
     return next((i for i, kind in enumerate(_KINDS) if jnp.issubdtype(part.dtype, kind)), None)
 
 
-def _is_scalar(value: Any, *kinds: Any) -> bool:
+def _is_scalar(value: ArrayTree, *kinds: Any) -> bool:
     is_single = isinstance(value, ShapeDtypeStruct) and value.shape == ()
     return is_single and any(jnp.issubdtype(value.dtype, kind) for kind in kinds)
 
 
-def _show(tree: Any) -> str:
-    def show(part: Any) -> Any:
+def _show(tree: object) -> str:
+    def show(part: object) -> object:
         return f"{part.dtype}{list(part.shape)}" if isinstance(part, ShapeDtypeStruct) else part
 
     return str(jax.tree.map(show, tree)).replace("'", "")
 
 
-def _trace(env: Env, method: str, *arguments: Any) -> Any:
+def _trace(env: Env, method: str, *arguments: ArrayTree) -> Any:
     """What a method returns when `env` is an argument of `jit`, with shapes in place of arrays."""
     leaves, structure = jax.tree.flatten(env)
 
     def attempt(known: Collection[int] = ()) -> Any:
         results = []
 
-        def call(traced: list[Any], *arguments: Any) -> None:
+        def call(traced: list[object], *arguments: ArrayTree) -> None:
             mixed = [leaves[i] if i in known else leaf for i, leaf in enumerate(traced)]
             result = getattr(jax.tree.unflatten(structure, mixed), method)(*arguments)
             # Returning it would fail on what is not an array, before it can be named.
@@ -141,33 +142,33 @@ def _trace(env: Env, method: str, *arguments: Any) -> Any:
         return attempt()
     except dataclasses.FrozenInstanceError as error:
         raise TypeError(
-            f"{name} changes the environment{_source_line(error, env)}: keep whatever changes in the "
+            f"{name} changes the environment{_place(error, env)}: keep whatever changes in the "
             "state, and return it."
         ) from error
     except (TypeError, IndexError, ValueError) as error:
         if fields := _fields_needed(env, attempt):
             raise TypeError(
-                f"{name} needs the value of {' and '.join(fields)}{_source_line(error, env)}, but fields "
+                f"{name} needs the value of {' and '.join(fields)}{_place(error, env)}, but fields "
                 "are traced. Declare a field that sets a shape or decides an `if` with "
                 "mcjax.static(), as in `size: int = mcjax.static(8)`."
             ) from error
         if isinstance(error, _NEEDS_A_VALUE) or "concrete values" in str(error):
             raise TypeError(
-                f"{name} needs the value of a traced array{_source_line(error, env)}. Use jnp.where for "
+                f"{name} needs the value of a traced array{_place(error, env)}. Use jnp.where for "
                 "`if`, & and | for `and` and `or`, and jax.numpy arrays for lists and NumPy. If "
                 "the value is a field that sets a shape or a mode, declare it with mcjax.static()."
             ) from error
         raise
 
 
-def _shape_and_type(value: Any) -> Any:
+def _shape_and_type(value: object) -> object:
     if not isinstance(value, _NUMBERS):
         return value
     array = jnp.asarray(value)
     return ShapeDtypeStruct(array.shape, array.dtype)
 
 
-def _fields_needed(env: Env, attempt: Callable[[Collection[int]], Any]) -> list[str]:
+def _fields_needed(env: Env, attempt: Callable[[Collection[int]], object]) -> list[str]:
     """The fields holding Python numbers that `attempt` succeeds only by knowing."""
 
     def succeeds(known: Collection[int]) -> bool:
@@ -187,7 +188,7 @@ def _fields_needed(env: Env, attempt: Callable[[Collection[int]], Any]) -> list[
     return [field for field, own in fields.items() if not succeeds(every - own)]
 
 
-def _source_line(error: Exception, env: Env) -> str:
+def _place(error: Exception, env: Env) -> str:
     """The last line that ran in a module that defines `env`'s class or one of its parents."""
     modules = {cls.__module__ for cls in type(env).__mro__}
     places = [

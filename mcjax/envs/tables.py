@@ -1,7 +1,8 @@
 """Checking outcome tables on the host."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import chex
 import numpy as np
 
 from mcjax.core import checks
@@ -10,12 +11,12 @@ from mcjax.core import checks
 class Outcomes(NamedTuple):
     """A task as the user gives it."""
 
-    probs: Any  # [S, A, K]
-    next_states: Any  # [S, A, K]
-    rewards: Any  # [S, A, K]
-    terminated: Any  # [S, A, K]
-    start_probs: Any  # [S]
-    legal: Any  # [S, A]
+    probs: chex.Array  # [S, A, K]
+    next_states: chex.Array  # [S, A, K]
+    rewards: chex.Array  # [S, A, K]
+    terminated: chex.Array  # [S, A, K]
+    start_probs: chex.Array  # [S]
+    legal: chex.Array  # [S, A]
 
 
 def check_shapes(outcomes: Outcomes) -> None:

@@ -1,8 +1,8 @@
 """Names and charts for Gymnasium's own tasks. `from_gymnasium` fills in their tables."""
 
-from typing import Any
-
+import chex
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcjax.core.pytree import struct
 from mcjax.envs import charts
@@ -51,12 +51,12 @@ class Taxi(MDP):
         row, column, passenger, destination = np.unravel_index(index, _TAXI_SHAPE)
         return f"row {row}, column {column}, passenger {_trip(int(passenger), int(destination))}"
 
-    def as_table(self, values: Any) -> Any:
+    def as_table(self, values: ArrayLike) -> chex.Array:
         """`[S, ...]` as `[row, column, passenger, destination, ...]`."""
         array = per_state(values, self.num_states)
         return array.reshape(*_TAXI_SHAPE, *array.shape[1:])
 
-    def format_policy(self, policy: Any) -> str:
+    def format_policy(self, policy: ArrayLike) -> str:
         """A grid of the likeliest actions for each trip: from each place, and once aboard."""
         symbols = charts.action_symbols(self, policy).reshape(_TAXI_SHAPE)
         lines = []

@@ -61,7 +61,8 @@ class StepWeights:
         self._log_totals, self._finals = np.logaddexp(going, ended[:-1]), finals
         self._log_discounts = np.log(discount) * np.arange(horizon)
         self._log_discounts[0] = 0
-        self._scale, self._to_shares = scale, _share(scale, self._log_totals)
+        self._scale = scale
+        self._to_shares = np.where(scale == -np.inf, 0, np.exp(scale - self._log_totals))
         self._discounted = np.exp(self._log_discounts) * self._to_shares
 
     def ordinary(self, values: np.ndarray) -> np.ndarray:
@@ -100,10 +101,6 @@ def _log_totals(
     scaled = np.where(np.isfinite(largest), largest, 0).astype(float)[groups]
     np.exp(np.subtract(log_weights, scaled, out=scaled), out=scaled)
     return np.log(np.bincount(groups, scaled, size)) + largest, largest.astype(float), scaled
-
-
-def _share(log_part: np.ndarray, log_whole: np.ndarray) -> np.ndarray:
-    return np.where(log_part == -np.inf, 0, np.exp(log_part - log_whole))
 
 
 class Corrections(NamedTuple):

@@ -1,7 +1,5 @@
 """`evaluate`: what a policy would earn, from the episodes of another."""
 
-from typing import Any
-
 import numpy as np
 
 from mcjax.backend import threads
@@ -29,7 +27,7 @@ _UNDEFINED = (np.nan, np.nan)
 @unguarded
 def evaluate(
     episodes: Episodes,
-    policy: Any,
+    policy: object,
     *,
     discount: float = 1.0,
     estimator: str | None = None,
@@ -118,7 +116,7 @@ def evaluate(
 
 
 def _check_options(
-    discount: Any, confidence: Any, return_range: Any
+    discount: float, confidence: float, return_range: tuple[float, float] | None
 ) -> tuple[float, float, tuple[float, float] | None]:
     checks.check_fraction("discount", discount)
     checks.check_fraction("confidence", confidence)

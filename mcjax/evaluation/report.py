@@ -80,9 +80,10 @@ class Report:
         return estimator + " *" * (estimator == self.estimator)
 
     def _headline(self) -> str:
-        level, interval = f"{100 * self.confidence:g}%", _show_ends(self.interval)
+        ends = _show_ends(self.interval)
+        interval = ends and f", {100 * self.confidence:g}% interval {ends}"
         verdict = "reliable" if self.reliable else "NOT RELIABLE"
-        return f"Value {_show_value(self.value)}{interval and f', {level} interval {interval}'}: {verdict}"
+        return f"Value {_show_value(self.value)}{interval}: {verdict}"
 
     def _facts(self) -> list[str]:
         return [

@@ -22,7 +22,7 @@ class Plan(Sequence[np.ndarray]):
     def __len__(self) -> int:
         return self._horizon
 
-    def __getitem__(self, step: Any) -> Any:
+    def __getitem__(self, step: int | slice) -> Any:
         steps_left = range(self._horizon, 0, -1)[step]
         if isinstance(steps_left, range):
             return np.array([self[-left] for left in steps_left])

@@ -1,9 +1,9 @@
 """`solve` and `exact_values`."""
 
 import sys
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcjax.core import checks
 from mcjax.core.policies import as_policy
@@ -39,7 +39,7 @@ def solve(env: Env, *, epsilon: float = 0.0, horizon: int | None = None) -> Solu
     Raises:
         ValueError: at discount 1 with no horizon, if the best start value is not finite.
     """
-    env, horizon = _check_call("solve", env, horizon, epsilon=epsilon)
+    env, horizon = _as_mdp("solve", env, horizon, epsilon=epsilon)
     checks.check_fraction("epsilon", epsilon)
     model, discount, epsilon = model_of(env), float(env.discount), float(epsilon)
     if horizon is not None:
@@ -50,19 +50,19 @@ def solve(env: Env, *, epsilon: float = 0.0, horizon: int | None = None) -> Solu
     doomed = search.parked & (np.asarray(env.start_probs) > 0)
     if (gaining := search.run() & env.live_states).any():
         raise ValueError(
-            f"The best return is unbounded: a policy can loop through {_name_first(env, gaining)} "
+            f"The best return is unbounded: a policy can loop through {_name(env, gaining)} "
             f"for ever, and gain reward on every lap. {_REMEDY}"
         )
     if doomed.any():
         raise ValueError(
             f"No {'epsilon-soft ' if epsilon else ''}policy has a finite value: from "
-            f"{_name_first(env, doomed)}, each can reach a loop that never ends and keeps paying. "
+            f"{_name(env, doomed)}, each can reach a loop that never ends and keeps paying. "
             f"{_REMEDY}"
         )
     return _without_horizon(env, model.soft_policy(search.actions, epsilon), "The best policy")
 
 
-def exact_values(env: Env, policy: Any, *, horizon: int | None = None) -> Solution:
+def exact_values(env: Env, policy: ArrayLike, *, horizon: int | None = None) -> Solution:
     """The values of `policy` (Sutton and Barto, section 4.1).
 
         q(s, a) = E[R + discount * v(S')], with v(S') = 0 if the outcome terminates
@@ -79,7 +79,7 @@ def exact_values(env: Env, policy: Any, *, horizon: int | None = None) -> Soluti
     Raises:
         ValueError: at discount 1 with no horizon, if a start leads to a loop that keeps paying.
     """
-    env, horizon = _check_call("exact_values", env, horizon, policy=policy)
+    env, horizon = _as_mdp("exact_values", env, horizon, policy=policy)
     policy = as_policy("policy", policy, env.legal_actions, env.live_states)
     if horizon is None:
         return _without_horizon(env, policy, "The policy")
@@ -87,7 +87,7 @@ def exact_values(env: Env, policy: Any, *, horizon: int | None = None) -> Soluti
     return _solution(env, policy, *limited_values(chain, float(env.discount), horizon))
 
 
-def _check_call(caller: str, env: Env, horizon: Any, **others: Any) -> tuple[MDP, int | None]:
+def _as_mdp(caller: str, env: Env, horizon: int | None, **others: object) -> tuple[MDP, int | None]:
     for name, value in {"env": env, **others}.items():
         # Flattening a long list of numbers just to look for tracers would be slow.
         if checks.is_traced(value if name == "env" else checks.as_array(name, value)):
@@ -116,12 +116,12 @@ def _without_horizon(env: MDP, policy: np.ndarray, subject: str) -> Solution:
     if not np.isfinite(v[starts]).all():
         reached = reachable(starts, row_numbers(chain.moves), chain.moves.indices)
         raise ValueError(
-            f"{subject} never ends once it reaches {_name_first(env, looping & reached)}, and rewards "
+            f"{subject} never ends once it reaches {_name(env, looping & reached)}, and rewards "
             f"keep coming there, so it has no finite value. {_REMEDY}"
         )
     if too_long[starts].any():
         raise ValueError(
-            f"{subject} almost never ends from {_name_first(env, too_long & starts)}: it can take "
+            f"{subject} almost never ends from {_name(env, too_long & starts)}: it can take "
             f"{LONGEST_EPISODE:.0e} steps or more, too many to sum in float64. {_REMEDY}"
         )
     v = np.where(too_long, np.nan, v)
@@ -141,7 +141,7 @@ def _solution(
     return Solution(v, q, policy, float(np.average(v[starts], weights=start_probs[starts])), plan)
 
 
-def _name_first(env: MDP, states: np.ndarray) -> str:
+def _name(env: MDP, states: np.ndarray) -> str:
     """The first of `states`, by number and by the environment's own description."""
     state = int(np.argmax(states))
     plain, meaning = f"state {state}", env.describe_state(state)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Cells:
         fetched = source.run(f"SELECT {', '.join(selected)}, {kind} AS kind FROM {{table}}")
         source.check_complete(len(kinds := fetched["kind"]))
         kinds[: columns.first_record] = 1
-        self._kept: Any = slice(columns.first_record, None)
+        self._kept: slice | np.ndarray = slice(columns.first_record, None)
         if (kinds[self._kept] == 1).any():
             self._kept = np.flatnonzero(kinds != 1)
         self._values = {position: fetched[f"v{position}"][self._kept] for position in roles}
@@ -130,7 +130,7 @@ class Cells:
             WHERE text IS NOT NULL ORDER BY try_cast(text AS DOUBLE) NULLS LAST, text)""")
         query = f"SELECT coalesce(enum_code(text::{kind})::INTEGER, -1) AS code FROM texts"
         codes = run(query).fetchnumpy()["code"][self._kept]
-        texts = run(f"SELECT enum_range(NULL::{kind})").fetchone()[0]
+        texts = run(f"SELECT enum_range(NULL::{kind})").fetchall()[0][0]
         # The header's own text is among them.
         used = np.bincount(codes + 1, minlength=len(texts) + 1)[1:] > 0
         renumbered = np.append(np.cumsum(used) - 1, -1)
@@ -160,12 +160,12 @@ def _all_blank(positions: range) -> str:
     return " AND ".join(tests) or "true"
 
 
-def _record_of(kept: Any, row: int) -> int:
+def _record_of(kept: slice | np.ndarray, row: int) -> int:
     return kept.start + row if isinstance(kept, slice) else int(kept[row])
 
 
 def _cell_namer(
-    name: str, row_name: Callable[[int], str], kept: Any, columns: Columns
+    name: str, row_name: Callable[[int], str], kept: slice | np.ndarray, columns: Columns
 ) -> Callable[[int, int | None], str]:
     """A function that names a cell. It outlives the table, so it must not hold on to it."""
 

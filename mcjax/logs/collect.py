@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -25,12 +26,12 @@ MAX_LABELS = 2**20
 
 def collect(
     key: Array,
-    env_or_id: Any,
-    policy: Any = None,
+    env_or_id: object,
+    policy: object = None,
     *,
     num_episodes: int,
     max_steps: int = 10_000,
-    **make_options: Any,
+    **make_options: object,
 ) -> Episodes:
     """Run a Gymnasium environment step by step, and record each action's probability.
 
@@ -80,7 +81,7 @@ def collect(
     )
 
 
-def _space_of(spaces: Any, env: Any) -> Space:
+def _space_of(spaces: ModuleType, env: Any) -> Space:
     actions = env.action_space
     if not isinstance(actions, spaces.Discrete):
         raise ValueError(f"The action space is {actions}; collect needs a Discrete one.")
@@ -99,7 +100,7 @@ def _space_of(spaces: Any, env: Any) -> Space:
     return Space(Labels(states, names), num_states, int(actions.n))
 
 
-def _part_ranges(spaces: Any, space: Any) -> list[range]:
+def _part_ranges(spaces: ModuleType, space: Any) -> list[range]:
     """The values that each part of an observation can take."""
     if isinstance(space, spaces.Tuple):
         return [values for part in space.spaces for values in _part_ranges(spaces, part)]
@@ -115,16 +116,16 @@ def _part_ranges(spaces: Any, space: Any) -> list[range]:
     )
 
 
-def _flatten(observation: Any) -> tuple[Any, ...]:
+def _flatten(observation: Any) -> tuple[int, ...]:
     if isinstance(observation, tuple | list):
         return tuple(value for part in observation for value in _flatten(part))
     return (observation,) if isinstance(observation, int) else tuple(np.ravel(observation).tolist())
 
 
-def _numbering(space: Space) -> Callable[[Any], int]:
+def _numbering(space: Space) -> Callable[[object], int]:
     index = {_flatten(label): number for number, label in enumerate(space.labels.states or ())}
 
-    def number(observation: Any) -> int:
+    def number(observation: object) -> int:
         parts = _flatten(observation)
         if parts in index:
             return index[parts]
@@ -135,7 +136,7 @@ def _numbering(space: Space) -> Callable[[Any], int]:
     return number
 
 
-def _policy_rows(policy: Any, space: Space) -> Callable[[int], tuple[list[float], list[float]]]:
+def _policy_rows(policy: object, space: Space) -> Callable[[int], tuple[list[float], list[float]]]:
     """A function from a state to its probabilities and their running sums."""
     table = None if policy is None or callable(policy) else align(policy, space, ())[0]
 

@@ -3,10 +3,12 @@
 import numbers
 import re
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mcjax.logs.sources import HEAD_ROWS, Source
+
+Roles = Mapping[str, str | int | Sequence[str | int] | None]  # names, or positions from 0
 
 
 class Schema(NamedTuple):
@@ -69,7 +71,7 @@ def plain(name: str) -> str:
     return re.sub(r"(?<=..)s$", "", re.sub(r"[\W_]", "", name.casefold()))
 
 
-def find_columns(source: Source, schema: Schema, given: Mapping[str, Any] | None) -> Columns:
+def find_columns(source: Source, schema: Schema, given: Roles | None) -> Columns:
     """Match the roles of `schema` with the names or positions `given`, or else by synonyms."""
     chosen = _check_given(schema, given)
     header, first, width, skipped = source.header, 0, len(source.types), []
@@ -105,7 +107,7 @@ def find_columns(source: Source, schema: Schema, given: Mapping[str, Any] | None
     return Columns(positions, header, width, first, skipped, unused)
 
 
-def _check_given(schema: Schema, given: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+def _check_given(schema: Schema, given: Roles | None) -> dict[str, list[Any]]:
     if given is not None and not isinstance(given, Mapping):
         raise TypeError(f"columns must be a dictionary such as {schema.example}, got {given!r}.")
     chosen = {}
@@ -173,7 +175,7 @@ def _by_synonym(source: Source, schema: Schema, role: str, free: dict[int, str])
     return [k for k, name in free.items() if role == "state" and parts.fullmatch(plain(name))]
 
 
-def _locate(source: Source, header: list[str], width: int, role: str, key: Any) -> int:
+def _locate(source: Source, header: list[str], width: int, role: str, key: str | int) -> int:
     if not isinstance(key, str):
         if not 0 <= key < width:
             raise ValueError(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import unicodedata
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from mcjax.core import checks
 from mcjax.core.labels import Labels
 from mcjax.logs.cells import Cells
-from mcjax.logs.columns import POLICY, find_columns, plain
+from mcjax.logs.columns import POLICY, Roles, find_columns, plain
 from mcjax.logs.numbering import number_labels, read_label
 from mcjax.logs.sources import open_source
 from mcjax.logs.space import Space, check_size
@@ -51,10 +51,10 @@ def from_choices(choices: Mapping[Hashable, Any], space: Space) -> Entries:
 
 
 def from_table(
-    source: Any,
+    source: object,
     space: Space,
     *,
-    columns: Mapping[str, Any] | None = None,
+    columns: Roles | None = None,
     decimal: str = ".",
     encoding: str = "utf-8",
 ) -> Entries:
@@ -85,7 +85,7 @@ def from_table(
     return Entries(states, state_codes, *numbered["action"], probs, place)
 
 
-def _canonical(label: Any) -> Hashable:
+def _canonical(label: Hashable) -> Hashable:
     """What two spellings of a label share: "1", 1.0 and True are all 1."""
     if isinstance(label, tuple):
         return str(tuple(map(_canonical, label)))
@@ -94,7 +94,7 @@ def _canonical(label: Any) -> Hashable:
 
 
 def _renumber(
-    entries: Entries, role: str, given: list[Hashable], codes: np.ndarray, known: Any
+    entries: Entries, role: str, given: list[Hashable], codes: np.ndarray, known: Sequence | None
 ) -> tuple[np.ndarray, list[Hashable]]:
     """Each row's number for its `role`, and the labels that had to be added after the `known`."""
     keys = list(map(_canonical, given))

@@ -12,6 +12,7 @@ from mcjax.core import checks
 from mcjax.core.episodes import Episodes, host_steps
 from mcjax.core.labels import Labels
 from mcjax.core.packing import Steps
+from mcjax.logs.columns import Roles
 from mcjax.logs.entries import fill, from_choices, from_table
 from mcjax.logs.space import Space, check_size
 
@@ -27,15 +28,15 @@ class Policy:
     probs: np.ndarray
     labels: Labels
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.probs, dtype, copy=copy)
 
 
 def read_policy(
-    source: Any,
+    source: object,
     episodes: Episodes,
     *,
-    columns: Mapping[str, Any] | None = None,
+    columns: Roles | None = None,
     decimal: str = ".",
     encoding: str = "utf-8",
 ) -> Policy:
@@ -54,7 +55,7 @@ def read_policy(
     return policy_for(source, episodes, steps, columns=columns, decimal=decimal, encoding=encoding)
 
 
-def policy_for(source: Any, episodes: Episodes, steps: Steps, **options: Any) -> Policy:
+def policy_for(source: object, episodes: Episodes, steps: Steps, **options: Any) -> Policy:
     """`read_policy`, for a caller that has the steps already."""
     probs, labels = align_with_log(source, episodes, steps, **options)
     probs[~probs.any(-1)] = 1
@@ -62,7 +63,7 @@ def policy_for(source: Any, episodes: Episodes, steps: Steps, **options: Any) ->
 
 
 def align_with_log(
-    source: Any, episodes: Episodes, steps: Steps, **options: Any
+    source: object, episodes: Episodes, steps: Steps, **options: Any
 ) -> tuple[np.ndarray, Labels]:
     """`align`, with a row for each of the log's states, and an action wherever it acts."""
     space = Space.of(steps, episodes.labels)
@@ -104,7 +105,7 @@ def place_of(episodes: Episodes, steps: Steps, step: int, role: str) -> str:
 
 
 def align(
-    source: Any, space: Space, needed: Iterable[int], **options: Any
+    source: object, space: Space, needed: Iterable[int], **options: Any
 ) -> tuple[np.ndarray, Labels]:
     """Any form of policy as probabilities, with zero rows for the states that it leaves out.
 
@@ -127,13 +128,13 @@ def align(
     return _from_array(source, space), space.labels
 
 
-def _is_table(source: Any) -> bool:
+def _is_table(source: object) -> bool:
     if isinstance(source, Mapping):
         return "action" in source and np.ndim(source["action"]) == 1
     return isinstance(source, str | os.PathLike) or hasattr(source, "columns")
 
 
-def _from_array(policy: Any, space: Space) -> np.ndarray:
+def _from_array(policy: object, space: Space) -> np.ndarray:
     array = checks.as_array("policy", policy)
     if checks.is_traced(array):
         raise TypeError("policy is traced, but logs are evaluated on the host: leave jit out.")

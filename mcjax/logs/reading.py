@@ -1,8 +1,7 @@
 """`read_episodes`: a table with a row for each step, as `Episodes`."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Hashable
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from mcjax.core.labels import Labels
 from mcjax.core.packing import LARGEST_FLOAT, SMALLEST_PROB, Steps
 from mcjax.core.pytree import assign
 from mcjax.logs.cells import Cells
-from mcjax.logs.columns import LOG, find_columns, plain
+from mcjax.logs.columns import LOG, Roles, find_columns, plain
 from mcjax.logs.grouping import Grouping, group_rows
 from mcjax.logs.numbering import Numbered, number_labels
 from mcjax.logs.sources import open_source
@@ -33,9 +32,9 @@ class _Origin:
 
 
 def read_episodes(
-    source: Any,
+    source: object,
     *,
-    columns: Mapping[str, Any] | None = None,
+    columns: Roles | None = None,
     as_labels: Collection[str] = (),
     decimal: str = ".",
     encoding: str = "utf-8",
@@ -96,7 +95,7 @@ def _read_steps(cells: Cells, as_labels: Collection[str]) -> tuple[Steps, Labels
     rows = grouping.order
     if observed.any():
         rows = np.flatnonzero(acts) if rows is None else rows[acts[rows]]
-    kept: Any = slice(None) if rows is None else rows
+    kept = slice(None) if rows is None else rows
     steps = Steps(
         np.diff(ends, prepend=-1) - observed,
         states.numbers[kept],
@@ -174,7 +173,7 @@ def _notes(cells: Cells, grouping: Grouping, labels: Labels) -> tuple[str, ...]:
     if not (cells.has("terminated") or cells.has("truncated") or grouping.starts.all()):
         notes.append("The log has no terminated column, so every episode counts as finished.")
     for role, names in (("states", labels.states), ("actions", labels.actions)):
-        seen: dict[str, Any] = {}
+        seen: dict[str, Hashable] = {}
         twins = (n for n in names or () if seen.setdefault(str(n).casefold(), n) != n)
         if (twin := next(twins, None)) is not None:
             notes.append(f"{seen[str(twin).casefold()]!r} and {twin!r} count as different {role}.")

@@ -14,18 +14,24 @@ import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from mcjax.core import checks
 from mcjax.core.extras import import_extra
 
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Connection
+
 HEAD_ROWS = 100
 ENCODINGS = ("utf-8", "utf-16", "latin-1")
+T = TypeVar("T")
 _DELIMITERS = ";\t|,"
 _OPEN_QUOTE = "a quote is not closed, or has text after it"
 
 # DuckDB's sniffer is off: it skips the rows above a ragged one, and guesses at comments and quotes.
-_READ_CSV = """read_csv($path, auto_detect = false, header = false, delim = $delimiter, quote = '"',
+_CSV = """read_csv($path, auto_detect = false, header = false, delim = $delimiter, quote = '"',
     escape = '"', comment = '', null_padding = true, columns = $columns, encoding = $encoding,
     parallel = $parallel, hive_partitioning = false)"""
 
@@ -35,14 +41,14 @@ class Source:
     """A table. Its records count from 0; in a CSV file they include the title and the header."""
 
     name: str
-    connection: Any
+    connection: "Connection"
     relation: str  # what follows FROM
     parameters: dict[str, Any]
     types: list[str]  # DuckDB's, for each column
     header: list[str] | None  # None in a CSV file, where it has to be found
     row_name: Callable[[int], str]  # of a record
 
-    def run(self, query: str) -> Any:
+    def run(self, query: str) -> dict[str, np.ndarray]:
         """The columns that `query` gives, in which `{table}` stands for this table."""
         with _explain_errors(self.name):
             return self._run(query.replace("{table}", self.relation)).fetchnumpy()
@@ -56,11 +62,11 @@ class Source:
     def check_complete(self, num_records: int) -> None:
         """Raise an error if a query that gave `num_records` has lost some."""
 
-    def _run(self, query: str) -> Any:
+    def _run(self, query: str) -> "Connection":
         return self.connection.execute(query, self.parameters)
 
 
-def connect(needed_by: str) -> Any:
+def connect(needed_by: str) -> "Connection":
     """A DuckDB connection that loads no extension, so reaches no network, and spills no file."""
     duckdb = import_extra("duckdb", extra="logs", needed_by=needed_by)
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -72,7 +78,7 @@ def connect(needed_by: str) -> Any:
 
 
 @contextlib.contextmanager
-def open_source(source: Any, encoding: str, needed_by: str) -> Iterator[Source]:
+def open_source(source: object, encoding: str, needed_by: str) -> Iterator[Source]:
     """Open a path, a pandas data frame or a dictionary of columns."""
     checks.check_choice("encoding", encoding, ENCODINGS)
     with connect(needed_by) as connection:
@@ -82,7 +88,7 @@ def open_source(source: Any, encoding: str, needed_by: str) -> Iterator[Source]:
             yield _open_frame(connection, source, needed_by)
 
 
-def _open_frame(connection: Any, frame: Any, needed_by: str) -> Source:
+def _open_frame(connection: "Connection", frame: object, needed_by: str) -> Source:
     pandas = import_extra("pandas", extra="logs", needed_by=needed_by)
     if isinstance(frame, Mapping):
         frame = pandas.DataFrame(frame)
@@ -113,7 +119,7 @@ def _open_frame(connection: Any, frame: Any, needed_by: str) -> Source:
     return Source("the data frame", connection, "frame", {}, types, header, row_name)
 
 
-def _open_file(connection: Any, name: str, encoding: str) -> Source:
+def _open_file(connection: "Connection", name: str, encoding: str) -> Source:
     path = Path(name).expanduser().absolute()
     if not path.is_file():
         cause = "is not a regular file" if path.exists() else "does not exist"
@@ -125,7 +131,7 @@ def _open_file(connection: Any, name: str, encoding: str) -> Source:
     # DuckDB reads every path as a pattern.
     parameters = {"path": glob.escape(str(path))}
     if magic != b"PAR1":
-        return _open_csv(connection, name, _CsvText(path, encoding), parameters)
+        return _open_csv(connection, name, _Text(path, encoding), parameters)
     relation = "read_parquet($path, hive_partitioning = false)"
     with _explain_errors(name):
         described = connection.execute(f"DESCRIBE FROM {relation}", parameters).fetchall()
@@ -135,7 +141,7 @@ def _open_file(connection: Any, name: str, encoding: str) -> Source:
 
 
 @dataclasses.dataclass
-class _CsvText:
+class _Text:
     """A CSV file as Python sees it, for what DuckDB does not tell: delimiters and row numbers."""
 
     path: Path
@@ -181,7 +187,9 @@ class _CsvText:
                 raise ValueError(f"{name}, row {done + 1} cannot be read: {_OPEN_QUOTE}.") from None
 
 
-def _open_csv(connection: Any, name: str, text: _CsvText, parameters: dict[str, Any]) -> Source:
+def _open_csv(
+    connection: "Connection", name: str, text: _Text, parameters: dict[str, Any]
+) -> Source:
     with _explain_errors(name), text.open() as file:
         head = list(itertools.islice(filter(str.strip, file), HEAD_ROWS))
         widths = {d: [len(row) for row in csv.reader(head, delimiter=d)] for d in _DELIMITERS}
@@ -192,25 +200,23 @@ def _open_csv(connection: Any, name: str, text: _CsvText, parameters: dict[str, 
     columns = {f"c{position}": "VARCHAR" for position in range(max(widths[text.delimiter]) + 1)}
     parameters |= {"delimiter": text.delimiter, "encoding": text.encoding}
     parameters |= {"columns": columns, "parallel": True}
-    return _CsvSource(
-        name, connection, _READ_CSV, parameters, [*columns.values()], None, text.row_name, text
-    )
+    return _Csv(name, connection, _CSV, parameters, [*columns.values()], None, text.row_name, text)
 
 
 @dataclasses.dataclass
-class _CsvSource(Source):
-    text: _CsvText
+class _Csv(Source):
+    text: _Text
 
     def check_complete(self, num_records: int) -> None:
         self.text.check_quotes(self.name, num_records)
 
-    def run(self, query: str) -> Any:
+    def run(self, query: str) -> dict[str, np.ndarray]:
         return self._in_parallel_if_possible(super().run, query)
 
     def records(self, first: int, count: int) -> list[list[str]]:
         return self._in_parallel_if_possible(super().records, first, count)
 
-    def _in_parallel_if_possible(self, read: Callable[..., Any], *arguments: Any) -> Any:
+    def _in_parallel_if_possible(self, read: Callable[..., T], *arguments: object) -> T:
         try:
             return read(*arguments)
         except ValueError:

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,8 +14,11 @@ from mcjax.core.extras import import_extra
 from mcjax.core.labels import Labels
 from mcjax.logs.sources import connect
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def to_frame(episodes: Episodes) -> Any:
+
+def to_frame(episodes: Episodes) -> "pd.DataFrame":
     """A pandas data frame with a row for each step, under the episodes' labels.
 
     An unfinished episode has one more row for its last state, if that is known. A state of several
@@ -42,18 +46,18 @@ def to_frame(episodes: Episodes) -> Any:
 
 
 def label_columns(
-    pandas: Any, role: str, numbers: np.ndarray, labels: Sequence[Hashable] | None
-) -> dict[str, Any]:
+    pandas: ModuleType, role: str, numbers: np.ndarray, labels: Sequence[Hashable] | None
+) -> dict[str, object]:
     """The labels of `numbers` as columns, blank for -1."""
     if labels is None:
         blank = numbers < 0
         return {role: pandas.arrays.IntegerArray(numbers, blank) if blank.any() else numbers}
-    parts: dict[str, Any] = {role: labels}
+    parts: dict[str, Sequence[Hashable]] = {role: labels}
     sizes = {len(label) if isinstance(label, tuple) else 0 for label in labels}
     if role == "state" and len(sizes) == 1 and min(sizes) > 1:
         parts = {f"state_{k}": part for k, part in enumerate(zip(*labels, strict=True))}
 
-    def column(part: Sequence[Any]) -> Any:
+    def column(part: Sequence[Any]) -> object:
         whole = all(isinstance(label, int) and abs(label) < 2**63 for label in part)
         values = pandas.array([*map(int, part)] if whole else [*map(str, part)])
         return values.take(numbers, allow_fill=True)

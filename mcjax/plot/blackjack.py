@@ -12,7 +12,7 @@ _CARDS = ["A", *map(str, range(2, 11))]
 _HIT_COLOR, _STICK_COLOR = "#f5c266", "#2b83ba"
 
 
-def draw_values(env: Blackjack, tables: dict[str, np.ndarray], scale: Any, ax: Any) -> np.ndarray:
+def draw_values(env: Blackjack, tables: canvas.Tables, scale: Any, ax: canvas.Where) -> np.ndarray:
     surface = ax is None or any(each.name == "3d" for each in canvas.given_axes(ax))
     axes, hands = _panels(env, tables, ax, "3d" if surface else None)
     style = {"cmap": canvas.COLOR_MAP, "norm": scale}
@@ -23,7 +23,7 @@ def draw_values(env: Blackjack, tables: dict[str, np.ndarray], scale: Any, ax: A
     return axes
 
 
-def draw_policies(env: Blackjack, tables: dict[str, np.ndarray], ax: Any) -> np.ndarray:
+def draw_policies(env: Blackjack, tables: canvas.Tables, ax: canvas.Where) -> np.ndarray:
     axes, hands = _panels(env, tables, ax, None)
     shades = [_HIT_COLOR, "#f0f0f0", _STICK_COLOR]
     colors = canvas.matplotlib("colors").LinearSegmentedColormap.from_list("stick", shades)
@@ -37,7 +37,7 @@ def draw_policies(env: Blackjack, tables: dict[str, np.ndarray], ax: Any) -> np.
 
 
 def _panels(
-    env: Blackjack, tables: dict[str, np.ndarray], ax: Any, projection: str | None
+    env: Blackjack, tables: canvas.Tables, ax: canvas.Where, projection: str | None
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Axes and their tables `[sum, card, ...]`. Each of several tables has a column."""
     titles = [
@@ -50,14 +50,14 @@ def _panels(
     return axes, hands
 
 
-def _label_axes(ax: Any, cards: range, sums: range, **style: Any) -> None:
+def _label_axes(ax: "canvas.Axes", cards: range, sums: range, **style: Any) -> None:
     ax.set_xticks(cards, [_CARDS[index] for index in cards])
     ax.set_yticks(sums, [str(12 + index) for index in sums])
     ax.set_xlabel("dealer's card", **style)
     ax.set_ylabel("player's sum", **style)
 
 
-def _flat_map(ax: Any, table: np.ndarray, style: dict[str, Any]) -> Any:
+def _flat_map(ax: "canvas.Axes", table: np.ndarray, style: dict[str, Any]) -> "canvas.Artist":
     image = ax.imshow(table, origin="lower", interpolation="nearest", **style)
     canvas.rule_cells(ax, table.shape)
     _label_axes(ax, range(10), range(10))

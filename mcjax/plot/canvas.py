@@ -1,12 +1,20 @@
 """What all the plots share: axes, colours, legends and plain text."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from mcjax.core.extras import import_extra
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+Where: TypeAlias = "Axes | Iterable[Axes] | None"  # what a caller may give as `ax`
+Tables = dict[str, np.ndarray]  # what to draw, by the title of its panel
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 BLUE, RED, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
@@ -18,17 +26,17 @@ COLOR_MAP = "viridis"
 _MOST_COLUMNS = 4
 
 
-def matplotlib(module: str) -> Any:
+def matplotlib(module: str) -> ModuleType:
     """One of Matplotlib's modules."""
     return import_extra(f"matplotlib.{module}", extra="plot", needed_by="mcjax.plot")
 
 
-def literal(text: Any) -> str:
+def literal(text: object) -> str:
     """`text` as Matplotlib needs it, so that dollar signs start no formula."""
     return str(text).replace("$", r"\$")
 
 
-def named(name: str, given: Any) -> dict[str, Any]:
+def named(name: str, given: object) -> dict[str, Any]:
     """A dictionary of things to draw, by title. A lone thing has an empty title."""
     if not isinstance(given, Mapping):
         return {"": given}
@@ -38,7 +46,7 @@ def named(name: str, given: Any) -> dict[str, Any]:
 
 
 def panels(
-    ax: Any,
+    ax: Where,
     titles: Sequence[str],
     size: tuple[float, float],
     *,
@@ -74,7 +82,7 @@ def panels(
     return np.array(axes, object)
 
 
-def given_axes(ax: Any) -> list[Any]:
+def given_axes(ax: Where) -> list["Axes"]:
     """The user's `ax` as a flat list."""
     axes = list(np.ravel(np.array(ax, object)))
     if not all(isinstance(each, matplotlib("axes").Axes) for each in axes):
@@ -93,20 +101,19 @@ def _divide(ax: Any, rows: int, columns: int, count: int, projection: str | None
     ]
 
 
-def chart(ax: Any, size: tuple[float, float] = (7.6, 3.8)) -> Any:
+def chart(ax: Where, size: tuple[float, float] = (7.6, 3.8)) -> Any:
     """One `Axes` for lines, points or bars."""
-    (ax,) = panels(ax, [""], size)
-    tidy(ax)
-    return ax
+    tidy(panel := panels(ax, [""], size)[0])
+    return panel
 
 
-def tidy(ax: Any) -> None:
+def tidy(ax: "Axes") -> None:
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#e8e8e8", linewidth=0.8)
     ax.set_axisbelow(True)
 
 
-def legend(ax: Any, handles: Mapping[str, Any]) -> None:
+def legend(ax: Any, handles: Mapping[str, "Artist"]) -> None:
     """A legend to the right of `ax`, where it hides nothing."""
     if handles:
         # Labels that are passed by hand may begin with an underscore.
@@ -116,12 +123,12 @@ def legend(ax: Any, handles: Mapping[str, Any]) -> None:
         ax.legend(list(handles.values()), labels, **style, **place)
 
 
-def patch(color: Any, **style: Any) -> Any:
+def patch(color: object, **style: object) -> "Artist":
     """A legend's sample of a filled area."""
     return matplotlib("patches").Patch(facecolor=color, **style)
 
 
-def outline(ax: Any, row: int, column: int, color: str) -> None:
+def outline(ax: "Axes", row: int, column: int, color: str) -> None:
     """Frame one cell of an image, just inside its edge."""
     frame = matplotlib("patches").Rectangle((column - 0.47, row - 0.47), 0.94, 0.94)
     frame.set(fill=False, edgecolor=color, linewidth=1.6)
@@ -139,7 +146,7 @@ def rule_cells(ax: Any, shape: tuple[int, ...], color: str = "white", width: flo
     ax.grid(False)
 
 
-def color_bar(ax: Any, image: Any, label: str) -> None:
+def color_bar(ax: "Axes", image: Any, label: str) -> None:
     """A scale beside `ax`. It takes no room from it, so panels keep one size."""
     bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.04, 0, 0.04, 1)), label=label)
     bar.outline.set_visible(False)

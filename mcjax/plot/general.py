@@ -10,7 +10,7 @@ from mcjax.plot import canvas
 _MOST_NAMED_ACTIONS = 16
 
 
-def draw_values(env: Env, tables: dict[str, np.ndarray], scale: Any, ax: Any) -> np.ndarray:
+def draw_values(env: Env, tables: canvas.Tables, scale: Any, ax: canvas.Where) -> np.ndarray:
     axes = _panels(env, tables, ax, height=2.8)
     room = 0.06 * (scale.vmax - scale.vmin)
     for each, table in zip(axes, tables.values(), strict=True):
@@ -20,7 +20,7 @@ def draw_values(env: Env, tables: dict[str, np.ndarray], scale: Any, ax: Any) ->
     return axes
 
 
-def draw_policies(env: Env, tables: dict[str, np.ndarray], ax: Any) -> np.ndarray:
+def draw_policies(env: Env, tables: canvas.Tables, ax: canvas.Where) -> np.ndarray:
     actions = range(env.num_actions)
     axes = _panels(env, tables, ax, height=min(1.5 + 0.2 * len(actions), 4), margin=0.8)
     colors = canvas.matplotlib("colors").LinearSegmentedColormap.from_list(
@@ -37,7 +37,7 @@ def draw_policies(env: Env, tables: dict[str, np.ndarray], ax: Any) -> np.ndarra
 
 
 def _panels(
-    env: Env, tables: dict[str, np.ndarray], ax: Any, *, height: float, margin: float = 0
+    env: Env, tables: canvas.Tables, ax: canvas.Where, *, height: float, margin: float = 0
 ) -> np.ndarray:
     width = 6.5 if len(tables) == 1 else 3.2
     axes = canvas.panels(ax, list(tables), (width, height), margin=margin)

@@ -1,6 +1,5 @@
 """Values and arrows on the map of Zhao's grid, FrozenLake or CliffWalking."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ _MOST_NUMBERED_CELLS = 16
 _TINT = 0.55
 
 
-def draw_values(env: GridTask, tables: dict[str, np.ndarray], scale: Any, ax: Any) -> np.ndarray:
+def draw_values(env: GridTask, tables: canvas.Tables, scale: Any, ax: canvas.Where) -> np.ndarray:
     axes = _panels(env, tables, ax)
     numbered = max(env.grid_shape) <= _MOST_NUMBERED_CELLS
     for each, table in zip(axes, map(env.as_table, tables.values()), strict=True):
@@ -39,7 +38,7 @@ def draw_values(env: GridTask, tables: dict[str, np.ndarray], scale: Any, ax: An
     return axes
 
 
-def draw_policies(env: GridTask, tables: dict[str, np.ndarray], ax: Any) -> np.ndarray:
+def draw_policies(env: GridTask, tables: canvas.Tables, ax: canvas.Where) -> np.ndarray:
     axes = _panels(env, tables, ax)
     for each, table in zip(axes, map(env.as_table, tables.values()), strict=True):
         for row, column, action in np.argwhere(table > 0).tolist():
@@ -52,7 +51,7 @@ def draw_policies(env: GridTask, tables: dict[str, np.ndarray], ax: Any) -> np.n
     return axes
 
 
-def draw_map(ax: Any, cells: np.ndarray, colors: Mapping[str, Any], lines: str) -> None:
+def draw_map(ax: "canvas.Axes", cells: np.ndarray, colors: dict[str, Any], lines: str) -> None:
     """Fill each of `cells` `[rows, columns]` whose symbol has one of the `colors`."""
     picture = np.zeros((*cells.shape, 4))
     for symbol, color in colors.items():
@@ -64,7 +63,7 @@ def draw_map(ax: Any, cells: np.ndarray, colors: Mapping[str, Any], lines: str) 
         axis.set_ticks(range(0, size, 1 if size <= _MOST_NUMBERED_CELLS else 5))
 
 
-def _panels(env: GridTask, tables: dict[str, np.ndarray], ax: Any) -> np.ndarray:
+def _panels(env: GridTask, tables: canvas.Tables, ax: canvas.Where) -> np.ndarray:
     cells, (rows, columns) = cells_of(env.layout), env.grid_shape
     cell = min(0.55 if len(tables) == 1 else 0.43, 7 / max(rows, columns))
     size = columns * cell + 0.55, rows * cell + 0.8
@@ -81,7 +80,7 @@ def _panels(env: GridTask, tables: dict[str, np.ndarray], ax: Any) -> np.ndarray
     return axes
 
 
-def _symbol(action: str, x: int, y: int, probability: float, color: str) -> Any:
+def _symbol(action: str, x: int, y: int, probability: float, color: str) -> "canvas.Artist":
     """An arrow, or a ring for an action that has no direction. Its area is about proportional."""
     patches, size = canvas.matplotlib("patches"), np.sqrt(probability)
     if action not in _DIRECTIONS:

@@ -1,11 +1,11 @@
 """Learning curves, and heat maps of where a sweep's runs end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcjax.envs.arguments import as_number
+from mcjax.envs.arguments import Number, as_number
 from mcjax.plot import canvas
 from mcjax.results.result import Result
 from mcjax.sweeps.curves import ERRORS
@@ -34,14 +34,14 @@ class _Line(NamedTuple):
 
 
 def curves(
-    runs: Any,
+    runs: Sweep | Result | Mapping[str, Sweep | Result],
     metric: str | None = None,
     *,
     level: float = 0.95,
     each_seed: bool = False,
-    exact: Any = None,
-    ax: Any = None,
-) -> Any:
+    exact: Number | None = None,
+    ax: canvas.Where = None,
+) -> "canvas.Axes":
     """Draw learning curves: each setting's mean over seeds, its band, and the exact answer.
 
     Episodes are on a logarithmic scale, and so are errors.
@@ -98,9 +98,7 @@ def _read_lines(name: str, runs: Any, metric: str | None, level: float) -> Itera
     curve = _as_sweep(runs).curve(metric, level=level)
     for place in np.ndindex(np.shape(curve.mean)[:-1]):
         parts = [
-            labels[index]
-            if isinstance(labels[index], str)
-            else f"{axis} {_show_label(labels[index])}"
+            labels[index] if isinstance(labels[index], str) else f"{axis} {_label(labels[index])}"
             for (axis, labels), index in zip(runs.axes.items(), place, strict=True)
         ]
         yield _Line(
@@ -125,17 +123,17 @@ def _read_history(name: str, result: Result, metric: str | None) -> _Line:
     return _Line(name or result.title, "sampled_return", history.episodes, returns[None], returns)
 
 
-def _as_sweep(runs: Any) -> Sweep:
+def _as_sweep(runs: object) -> Sweep:
     if not isinstance(runs, Sweep):
         raise TypeError(f"runs must be what sweep returns, got {type(runs).__name__}.")
     return runs
 
 
-def _show_label(value: Any) -> str:
+def _label(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _styles(runs: Any, count: int) -> tuple[list[str], list[Any]]:
+def _styles(runs: object, count: int) -> tuple[list[str], list[object]]:
     """Each curve's colour and dashes. Where they suffice, colour follows a sweep's last axis."""
     hues = runs.shape[-2] if isinstance(runs, Sweep) and runs.axes else 1
     if not (1 < hues <= len(canvas.PALETTE) and count <= hues * len(_DASHES)):
@@ -144,7 +142,7 @@ def _styles(runs: Any, count: int) -> tuple[list[str], list[Any]]:
     return [canvas.PALETTE[hue] for _, hue in places], [_DASHES[dash] for dash, _ in places]
 
 
-def _use_log_scale(ax: Any, errors: np.ndarray) -> None:
+def _use_log_scale(ax: "canvas.Axes", errors: np.ndarray) -> None:
     ax.set_yscale("log")
     ticker, narrow = canvas.matplotlib("ticker"), errors.max() < 100 * errors.min()
     ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if narrow else (1,)))
@@ -153,8 +151,8 @@ def _use_log_scale(ax: Any, errors: np.ndarray) -> None:
 
 
 def _draw_bands(
-    ax: Any, lines: list[_Line], colors: list[str], level: float, logarithmic: bool
-) -> dict[str, Any]:
+    ax: "canvas.Axes", lines: list[_Line], colors: list[str], level: float, logarithmic: bool
+) -> dict[str, "canvas.Artist"]:
     samples = {}
     for line, color in zip(lines, colors, strict=True):
         if line.band is None or np.isnan(np.array(line.band)).all():
@@ -169,8 +167,8 @@ def _draw_bands(
 
 
 def _draw_references(
-    ax: Any, references: list[float], colors: list[str], name: str
-) -> dict[str, Any]:
+    ax: "canvas.Axes", references: list[float], colors: list[str], name: str
+) -> dict[str, "canvas.Artist"]:
     """One dark line if all the curves approach one value, and else one in each curve's colour."""
     shared, samples = np.allclose(references, references[0], atol=0), {}
     for reference, color in zip(references, [canvas.INK] if shared else colors, strict=False):
@@ -180,7 +178,7 @@ def _draw_references(
     return samples
 
 
-def heatmap(runs: Any, metric: str | None = None, *, ax: Any = None) -> Any:
+def heatmap(runs: Sweep, metric: str | None = None, *, ax: canvas.Where = None) -> "canvas.Axes":
     """Draw each setting's last `metric`, averaged over seeds, and frame the best.
 
     Args:
@@ -210,7 +208,7 @@ def heatmap(runs: Any, metric: str | None = None, *, ax: Any = None) -> Any:
         canvas.write_numbers(ax, image, table, "z.3g")
     ax.set_yticks([])
     for axis, (name, labels) in zip((ax.xaxis, ax.yaxis), reversed(axes.items()), strict=False):
-        axis.set_ticks(range(len(labels)), [canvas.literal(_show_label(each)) for each in labels])
+        axis.set_ticks(range(len(labels)), [canvas.literal(_label(each)) for each in labels])
         axis.set_label_text(canvas.literal(name))
     title = f"After {int(curve.episodes[-1]):,} episodes"
     if np.isfinite(table).any():

@@ -13,7 +13,7 @@ from mcjax.plot.grids import draw_map
 _COLORS = {".": "#ebebeb", "S": (canvas.ORANGE, 0.6), "F": (canvas.PINK, 0.8)}
 
 
-def draw_values(env: Racetrack, tables: dict[str, np.ndarray], scale: Any, ax: Any) -> np.ndarray:
+def draw_values(env: Racetrack, tables: canvas.Tables, scale: Any, ax: canvas.Where) -> np.ndarray:
     axes = _panels(env, tables, ax)
     for each, table in zip(axes, tables.values(), strict=True):
         best = np.fmax.reduce(env.as_table(table), axis=(2, 3))
@@ -22,7 +22,7 @@ def draw_values(env: Racetrack, tables: dict[str, np.ndarray], scale: Any, ax: A
     return axes
 
 
-def draw_policies(env: Racetrack, tables: dict[str, np.ndarray], ax: Any) -> np.ndarray:
+def draw_policies(env: Racetrack, tables: canvas.Tables, ax: canvas.Where) -> np.ndarray:
     axes, moves = _panels(env, tables, ax), motion(env.track)
     samples = {"start": canvas.patch(_COLORS["S"]), "finish": canvas.patch(_COLORS["F"])}
     for each, table in zip(axes, tables.values(), strict=True):
@@ -37,7 +37,7 @@ def draw_policies(env: Racetrack, tables: dict[str, np.ndarray], ax: Any) -> np.
 
 def _draw_path(
     ax: Any, cars: np.ndarray, states: np.ndarray, actions: np.ndarray, unknown: np.ndarray
-) -> dict[str, Any]:
+) -> dict[str, "canvas.Artist"]:
     """Draw one drive, and return its line and its last mark by their meanings."""
     finished, states = states[-1] == len(cars), states[states < len(cars)]
     if lost := unknown[states].any():
@@ -58,7 +58,7 @@ def _draw_path(
     return {"no estimate here" if lost else "crashes or stops": end}
 
 
-def _panels(env: Racetrack, tables: dict[str, np.ndarray], ax: Any) -> np.ndarray:
+def _panels(env: Racetrack, tables: canvas.Tables, ax: canvas.Where) -> np.ndarray:
     cells = cells_of(env.track)
     cell = min(3.8 / max(cells.shape), 0.4)
     size = cells.shape[1] * cell + 0.7, cells.shape[0] * cell + 0.8

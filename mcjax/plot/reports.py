@@ -1,5 +1,6 @@
 """Off-policy estimates, and the weights behind them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from mcjax.plot import canvas
 _NUM_BINS = 40
 
 
-def estimates(report: Any, *, exact: Any = None, ax: Any = None) -> Any:
+def estimates(
+    report: Report | Mapping[str, Report], *, exact: Any = None, ax: canvas.Where = None
+) -> "canvas.Axes":
     """Draw off-policy estimates with their intervals. Those that are not reliable are hollow.
 
     Args:
@@ -67,8 +70,8 @@ def _read_exact(exact: Any, count: int) -> np.ndarray | None:
 
 
 def weights(
-    episodes: Episodes, policy: Any, *, estimate_behavior: bool = False, ax: Any = None
-) -> Any:
+    episodes: Episodes, policy: object, *, estimate_behavior: bool = False, ax: canvas.Where = None
+) -> "canvas.Axes":
     """Draw the spread of the episodes' importance weights, and where their total lies.
 
     If most of the weight is where few episodes are, the estimate rests on those few.

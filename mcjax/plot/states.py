@@ -1,5 +1,6 @@
 """`values`, `policy` and `paths`: read the tables, and choose the picture that suits the task."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from mcjax.plot import blackjack, canvas, general, grids, racetrack
 _VIEWS = ((Blackjack, blackjack), (GridTask, grids), (Racetrack, racetrack), (Env, general))
 
 
-def values(env: Env, v: Any, *, ax: Any = None, limits: tuple[float, float] | None = None) -> Any:
+def values(
+    env: Env, v: object, *, ax: canvas.Where = None, limits: tuple[float, float] | None = None
+) -> Any:
     """Draw state values. NaN, and states in which no episode acts, are blank.
 
     Blackjack gets two surfaces, or two flat maps if `ax` is flat. A grid gets its map, a racetrack
@@ -34,7 +37,7 @@ def values(env: Env, v: Any, *, ax: Any = None, limits: tuple[float, float] | No
     return _one_or_all(view.draw_values(env, tables, _scale(list(tables.values()), limits), ax))
 
 
-def policy(env: Env, policy: Any, *, ax: Any = None) -> Any:
+def policy(env: Env, policy: object, *, ax: canvas.Where = None) -> Any:
     """Draw a policy. Given a `Result`, the states that it never visited are blank.
 
     Blackjack gets the charts of Sutton and Barto's figure 5.2. A grid gets an arrow for each
@@ -55,7 +58,7 @@ def policy(env: Env, policy: Any, *, ax: Any = None) -> Any:
     return _one_or_all(view.draw_policies(env, tables, ax))
 
 
-def paths(env: Racetrack, driver: Any, *, ax: Any = None) -> Any:
+def paths(env: Racetrack, driver: object, *, ax: canvas.Where = None) -> Any:
     """Draw where a car goes from each start cell, with the likeliest actions and no noise.
 
     `driver` is a policy `[S, A]` or anything else that `policy` takes; `ax` and what is returned
@@ -66,7 +69,7 @@ def paths(env: Racetrack, driver: Any, *, ax: Any = None) -> Any:
     return policy(env, driver, ax=ax)
 
 
-def _drawing_module(env: Env) -> Any:
+def _drawing_module(env: Env) -> ModuleType:
     check_settings(env)
     return next(view for kind, view in _VIEWS if isinstance(env, kind))
 
@@ -75,7 +78,7 @@ def _one_or_all(axes: np.ndarray) -> Any:
     return axes[0] if len(axes) == 1 else axes
 
 
-def _read_values(env: Env, given: Any) -> np.ndarray:
+def _read_values(env: Env, given: object) -> np.ndarray:
     table = np.asarray(checks.as_array("v", getattr(given, "v", given)), float)
     if isinstance(env, GridTask) and table.shape == env.grid_shape:
         table = table.ravel()
@@ -91,7 +94,7 @@ def _read_policy(env: Env, given: Any) -> np.ndarray:
     return np.where(known[:, None], probs, np.nan)
 
 
-def _scale(tables: list[np.ndarray], limits: Any) -> Any:
+def _scale(tables: list[np.ndarray], limits: tuple[float, float] | None) -> Any:
     if limits is None:
         finite = np.array(tables)[np.isfinite(np.array(tables))]
         low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
