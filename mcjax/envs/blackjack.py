@@ -55,20 +55,14 @@ class Blackjack(MDP):
     ) -> None:
         checks.check_choice("rules", rules, ("book", "totals"))
         assign(self, rules=rules)
-        probs, next_states, rewards, terminated = _outcomes(rules == "book")
+        naturals = rules == "book"
         if start is None:
-            start_probs = _deal(rules == "book")
+            start_probs = _deal(naturals)
         else:
-            start_probs = np.arange(len(probs)) == self._start_index(start, len(probs) - 2)
-        super().__init__(
-            probs,
-            next_states,
-            rewards,
-            terminated,
-            start_probs,
-            discount=discount,
-            max_steps=_LONGEST_GAME if max_steps is None else max_steps,
-        )
+            size = _num_states(naturals)
+            start_probs = np.arange(size) == self._start_index(start, size - 2)
+        max_steps = _LONGEST_GAME if max_steps is None else max_steps
+        super().__init__(*_outcomes(naturals), start_probs, discount=discount, max_steps=max_steps)
 
     def state_index(
         self, player_sum: int, dealer_card: int, usable_ace: int, natural: int = False

@@ -73,8 +73,7 @@ class _Trial:
         self.env, self.name = env, type(env).__name__
         self.rng = np.random.default_rng(np.asarray(random_bits(key, (4,))))
         self.legal, self.live = env.legal_actions, env.live_states
-        self.on_device = jax.device_put(env)
-        self.state_types = state_types
+        self.on_device, self.state_types = jax.device_put(env), state_types
         # Each is traced twice, since a side effect happens only while tracing.
         self.copies = {
             method: (self._compile(method), self._compile(method))

@@ -8,23 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcjax.core.pytree import assign, static, struct
-from mcjax.envs import charts
-from mcjax.envs.arguments import (
-    Number,
-    as_flag,
-    as_fraction,
-    as_number,
-    as_whole,
-    cells_of,
-    per_state,
-    read_map,
-)
+from mcjax.envs import arguments, charts
+from mcjax.envs.arguments import Number, as_flag, as_fraction, as_number, as_whole, cells_of
 from mcjax.envs.mdp import MDP
 
-_LAYOUTS = {
-    "3x3": ("...", "..#", "#.T"),
-    "5x5": (".....", ".##..", "..#..", ".#T#.", ".#..."),
-}
+_LAYOUTS = {"3x3": ("...", "..#", "#.T"), "5x5": (".....", ".##..", "..#..", ".#T#.", ".#...")}
 _LEGEND = {".": "ordinary", "#": "forbidden", "T": "target", "S": "start"}
 _LETTERS = {"U": "up", "R": "right", "D": "down", "L": "left", "S": "stay"}
 _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1), (0, 0))
@@ -63,7 +51,7 @@ class GridTask(MDP):
 
     def as_table(self, values: ArrayLike) -> chex.Array:
         """`[S, ...]` as `[row, column, ...]`."""
-        array = per_state(values, self.num_states)
+        array = arguments.per_state(values, self.num_states)
         return array.reshape(*self.grid_shape, *array.shape[1:])
 
     def format_policy(self, policy: ArrayLike) -> str:
@@ -114,7 +102,7 @@ class GridWorld(GridTask):
         discount: Number = 0.9,
         max_steps: int | None = 100,
     ) -> None:
-        rows = read_map("layout", layout, _LEGEND, required="T", named=_LAYOUTS)
+        rows = arguments.read_map("layout", layout, _LEGEND, required="T", named=_LAYOUTS)
         symbols = cells_of(rows).ravel()
         ends = (symbols == "T") & as_flag("episodic", episodic)
         starts = symbols == "S" if "S" in symbols else ~ends
@@ -142,7 +130,7 @@ class GridWorld(GridTask):
 
     def read_policy(self, letters: str | Sequence[str]) -> np.ndarray:
         """The policy `[S, A]` written as a map of the letters U, R, D, L and S (stay)."""
-        cells = cells_of(read_map("policy", letters, _LETTERS))
+        cells = cells_of(arguments.read_map("policy", letters, _LETTERS))
         if cells.shape != self.grid_shape:
             raise ValueError(
                 f"policy has [rows, columns] = {cells.shape}, but the grid has {self.grid_shape}: "

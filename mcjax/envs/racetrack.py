@@ -54,16 +54,11 @@ class Racetrack(MDP):
         next_states, obeyed, cancelled = _outcomes(moves)
         noise = as_fraction("noise", noise)
         states = np.arange(finish + 1)
-        super().__init__(
-            obeyed * (1 - noise) + cancelled * noise,
-            next_states,
-            np.broadcast_to(np.where(states < finish, -1.0, 0.0)[:, None, None], obeyed.shape),
-            next_states == finish,
-            np.isin(states, moves.starts) / len(moves.starts),
-            discount=discount,
-            max_steps=max_steps,
-            action_mask=legal,
-        )
+        probs = obeyed * (1 - noise) + cancelled * noise
+        rewards = np.broadcast_to(np.where(states < finish, -1.0, 0.0)[:, None, None], obeyed.shape)
+        start_probs = np.isin(states, moves.starts) / len(moves.starts)
+        tables = probs, next_states, rewards, next_states == finish, start_probs
+        super().__init__(*tables, discount=discount, max_steps=max_steps, action_mask=legal)
         assign(self, track=rows)
 
     def state_index(self, row: int, column: int, speed_up: int = 0, speed_right: int = 0) -> int:

@@ -7,15 +7,9 @@ from mcjax.core import checks
 from mcjax.core.episodes import Episodes, host_steps, pack
 from mcjax.core.guards import unguarded
 from mcjax.core.packing import Steps
-from mcjax.evaluation import intervals, verdict
+from mcjax.evaluation import estimators, intervals, verdict
 from mcjax.evaluation.coverage import Coverage
-from mcjax.evaluation.estimators import (
-    REPORTED_ESTIMATORS,
-    Ratio,
-    cross_fit,
-    estimate_all,
-    recommend,
-)
+from mcjax.evaluation.estimators import REPORTED_ESTIMATORS, Ratio
 from mcjax.evaluation.report import Estimate, Report
 from mcjax.evaluation.weights import Weights, weigh
 from mcjax.logs.behavior import ESTIMATED, with_behavior
@@ -58,7 +52,7 @@ def evaluate(
     steps = host_steps(episodes, "evaluate")
     discount, confidence, return_range = _check_options(discount, confidence, return_range)
     checks.check_count("num_resamples", num_resamples, least=100, most=intervals.MAX_RESAMPLES)
-    estimator = recommend(steps) if estimator is None else estimator
+    estimator = estimators.recommend(steps) if estimator is None else estimator
     checks.check_choice("estimator", estimator, REPORTED_ESTIMATORS)
     random = np.random.default_rng(checks.check_count("seed", seed, least=0))
     target = policy_for(policy, episodes, steps)
@@ -72,11 +66,11 @@ def evaluate(
         order = random.permutation(len(steps.lengths))
         weights, corrections, coverage = threads.in_parallel(
             lambda: weigh(packed, steps, target.probs, discount),
-            lambda: cross_fit(steps, target.probs, discount, order % 2 == 1),
+            lambda: estimators.cross_fit(steps, target.probs, discount, order % 2 == 1),
             lambda: Coverage.of(steps, target.probs),
         )
         bound = _bound(steps, weights, return_range, confidence, estimate_behavior, notes)
-        ratios = estimate_all(steps, weights, corrections, discount)
+        ratios = estimators.estimate_all(steps, weights, corrections, discount)
         ratios["logged"] = Ratio(weights.returns)
         resampled = intervals.resample(ratios, order, int(num_resamples), random)
         values = {name: ratio.value for name, ratio in ratios.items()}

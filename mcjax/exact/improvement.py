@@ -19,10 +19,8 @@ class Lookahead(NamedTuple):
 
 def look_ahead(model: Model, v: np.ndarray, discount: float, epsilon: float) -> Lookahead:
     """Back up finite values `v` `[S]` by one step."""
-    tables = [
-        model.rewards + discount * model.ahead(v),
-        model.stakes + discount * model.ahead(np.abs(v)),
-    ]
+    terms = (model.rewards, v), (model.stakes, np.abs(v))
+    tables = [now + discount * model.ahead(later) for now, later in terms]
     if epsilon:
         share = epsilon / model.legal.sum(-1, keepdims=True)
         tables = [(1 - epsilon) * table + share * table.sum(-1, keepdims=True) for table in tables]

@@ -78,7 +78,7 @@ def find_columns(source: Source, schema: Schema, given: Roles | None) -> Columns
     if header is None:
         head = source.records(0, HEAD_ROWS)
         header, first = _find_header(source, schema, chosen, head)
-        width = _filled_width(header or head[first])
+        width = max((k + 1 for k, cell in enumerate(header or head[first]) if cell), default=0)
         above = head[: first - bool(header)]
         skipped = [" ".join(filter(None, row)) for row in above if any(row)]
         if not header:
@@ -190,10 +190,6 @@ def _locate(source: Source, header: list[str], width: int, role: str, key: str |
             f"{_listed(header)}: give the {role} by its name or its position from 0."
         )
     return found[0]
-
-
-def _filled_width(row: list[str]) -> int:
-    return max((position + 1 for position, cell in enumerate(row) if cell), default=0)
 
 
 def _listed(names: list[str]) -> str:

@@ -14,7 +14,7 @@ import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 HEAD_ROWS = 100
 ENCODINGS = ("utf-8", "utf-16", "latin-1")
-T = TypeVar("T")
 _DELIMITERS = ";\t|,"
 _OPEN_QUOTE = "a quote is not closed, or has text after it"
 
@@ -216,7 +215,7 @@ class _Csv(Source):
     def records(self, first: int, count: int) -> list[list[str]]:
         return self._in_parallel_if_possible(super().records, first, count)
 
-    def _in_parallel_if_possible(self, read: Callable[..., T], *arguments: object) -> T:
+    def _in_parallel_if_possible(self, read: Callable[..., Any], *arguments: object) -> Any:
         try:
             return read(*arguments)
         except ValueError:
