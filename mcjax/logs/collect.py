@@ -19,7 +19,7 @@ from mcjax.core.extras import import_extra
 from mcjax.core.labels import Labels
 from mcjax.envs.gymnasium import make_by_id
 from mcjax.logs.policies import align
-from mcjax.logs.space import Space, check_size
+from mcjax.logs.space import Space, check_pairs
 
 MAX_LABELS = 2**20
 
@@ -95,7 +95,7 @@ def _space_of(spaces: ModuleType, env: Any) -> Space:
                 f"{MAX_LABELS:,}: merge them with a wrapper."
             )
         states = parts[0] if single else itertools.product(*parts)
-    check_size(num_states, int(actions.n))
+    check_pairs(num_states, int(actions.n))
     names = tuple(_part_ranges(spaces, actions)[0]) if actions.start else None
     return Space(Labels(states, names), num_states, int(actions.n))
 

@@ -13,7 +13,7 @@ from mcjax.logs.cells import Cells
 from mcjax.logs.columns import POLICY, Roles, find_columns, plain
 from mcjax.logs.numbering import number_labels, read_label
 from mcjax.logs.sources import open_source
-from mcjax.logs.space import Space, check_size
+from mcjax.logs.space import Space, check_pairs
 
 
 class Entries(NamedTuple):
@@ -130,7 +130,7 @@ def fill(entries: Entries, space: Space) -> tuple[np.ndarray, Labels]:
     if entries.states is not None:
         states, _ = _renumber(entries, "state", entries.states, states, labels.states)
     shape = max(space.num_states, int(states.max()) + 1), max(space.num_actions, actions.max() + 1)
-    check_size(*map(int, shape))
+    check_pairs(*map(int, shape))
     repeated = np.ones(len(probs), bool)
     repeated[np.unique(states * shape[1] + actions, return_index=True)[1]] = False
     if repeated.any():

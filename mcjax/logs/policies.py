@@ -14,7 +14,7 @@ from mcjax.core.labels import Labels
 from mcjax.core.packing import Steps
 from mcjax.logs.columns import Roles
 from mcjax.logs.entries import fill, from_choices, from_table
-from mcjax.logs.space import Space, check_size
+from mcjax.logs.space import Space, check_pairs
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -153,8 +153,8 @@ def _from_array(policy: object, space: Space) -> np.ndarray:
         remedy = "give an action number for each state, or probabilities [states, actions]"
         checks.check_entries("policy", array, ~whole, remedy)
         num_actions = max(int(array.max()) + 1, space.num_actions)
-        check_size(len(array), num_actions)
+        check_pairs(len(array), num_actions)
         array = array[:, None] == np.arange(num_actions)
-    check_size(max(len(array), space.num_states), array.shape[1])
+    check_pairs(max(len(array), space.num_states), array.shape[1])
     checks.check_distributions("policy", array, required=False)
     return array.astype(float)

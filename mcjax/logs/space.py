@@ -20,11 +20,11 @@ class Space(NamedTuple):
         last_state = int(max(steps.states.max(), steps.last_states.max()))
         num_states = len(labels.states or ()) or last_state + 1
         num_actions = len(labels.actions or ()) or int(steps.actions.max()) + 1
-        check_size(num_states, num_actions)
+        check_pairs(num_states, num_actions)
         return Space(labels, num_states, num_actions)
 
 
-def check_size(num_states: int, num_actions: int) -> None:
+def check_pairs(num_states: int, num_actions: int) -> None:
     if num_states * num_actions > limits.MAX_PAIRS:
         raise ValueError(
             f"{num_states:,} states x {num_actions:,} actions is above the limit of "
