@@ -89,7 +89,7 @@ class ExploringStarts(Control):
         behavior = Behavior(state.policy, starts=state.starts)
         return cut_episodes.going_on(behavior, state, self.at_cut)
 
-    def action_probs(self, state: ControlState, where: Array) -> Array:
+    def action_probs(self, state: ControlState, where: Array, uniform: Array) -> Array:
         return read_entry(state.policy, where)
 
     def learn(self, state: ControlState, episode: Trajectory) -> ControlState:

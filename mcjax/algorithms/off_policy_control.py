@@ -18,7 +18,7 @@ from mcjax.algorithms.control import NO_AIDS, Control
 from mcjax.algorithms.control_state import ControlState
 from mcjax.core.counts import Count
 from mcjax.core.episodes import ACTIVE, Episodes, Metrics
-from mcjax.core.policies import as_policy, soften
+from mcjax.core.policies import as_policy, uniform_policy
 from mcjax.core.pytree import assign, replace, static, struct
 from mcjax.core.rows import Column, Lazy, count_true, only_if, read_entry
 from mcjax.core.schedules import Schedule, as_schedule, value_at
@@ -105,16 +105,18 @@ class OffPolicyControl(Control):
 
     def behavior(self, state: ControlState) -> Behavior:
         """Generate episodes from a soft policy b."""
-        if (b := state.behavior) is None:
-            b = soften(state.policy, value_at(self.epsilon, state.num_episodes), state.legal)
+        b = self._b(state, state.policy, state.behavior, uniform_policy(state.legal))
         # In a long episode some step explores, and a warm start's return would have no weight.
         starts = warm_starts(state, self.warm_up, then_target=state.behavior is None)
         return cut_episodes.going_on(Behavior(b, starts, target=state.policy), state, self.at_cut)
 
-    def action_probs(self, state: ControlState, where: Array) -> Array:
-        best, legal, fixed = read_entry((state.policy, state.legal, state.behavior), where)
+    def action_probs(self, state: ControlState, where: Array, uniform: Array) -> Array:
+        return self._b(state, *read_entry((state.policy, state.behavior), where), uniform)
+
+    def _b(self, state: ControlState, best: Array, fixed: Array | None, uniform: Array) -> Array:
+        """`[..., A]`: the `fixed` policy if one was given, and otherwise the epsilon-greedy one."""
         epsilon = value_at(self.epsilon, state.num_episodes)
-        return soften(best, epsilon, legal) if fixed is None else fixed
+        return (1 - epsilon) * best + epsilon * uniform if fixed is None else fixed
 
     def learn(self, state: ControlState, episode: Trajectory) -> ControlState:
         """W is kept as its logarithm, since a long product would overflow."""

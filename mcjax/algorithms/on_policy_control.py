@@ -72,18 +72,18 @@ class OnPolicyControl(Control):
         q = Table.empty(shape, self.initial_q, weight=float(self.step_size is not None))
         return self.with_aids(ControlState.first(env, q, self.initial_policy, self.ties), env)
 
-    def soft(self, state: ControlState, best: Array, legal: Array) -> Array:
+    def soft(self, state: ControlState, best: Array, uniform: Array) -> Array:
         """The book's policy `[..., A]`. `state.policy` holds only its best actions, A*."""
         epsilon = value_at(self.epsilon, state.num_episodes)
-        return (1 - epsilon) * best + epsilon * uniform_policy(legal)  # that is, epsilon / |A(s)|
+        return (1 - epsilon) * best + epsilon * uniform  # `uniform` is 1 / |A(s)|
 
     def behavior(self, state: ControlState) -> Behavior:
         """Generate episodes that follow the epsilon-soft policy."""
         behavior = Behavior(self.evaluated_policy(state), warm_starts(state, self.warm_up))
         return cut_episodes.going_on(behavior, state, self.at_cut)
 
-    def action_probs(self, state: ControlState, where: Array) -> Array:
-        return self.soft(state, *read_entry((state.policy, state.legal), where))
+    def action_probs(self, state: ControlState, where: Array, uniform: Array) -> Array:
+        return self.soft(state, read_entry(state.policy, where), uniform)
 
     def learn(self, state: ControlState, episode: Trajectory) -> ControlState:
         step_size = value_at(self.step_size, state.num_episodes)
@@ -131,7 +131,7 @@ class OnPolicyControl(Control):
     # The rest is not in the book.
 
     def evaluated_policy(self, state: ControlState) -> Array:
-        return self.soft(state, state.policy, state.legal)
+        return self.soft(state, state.policy, uniform_policy(state.legal))
 
     def epsilon_in_q(self, state: ControlState) -> Array:
         return value_at(self.epsilon, state.num_episodes)

@@ -82,7 +82,7 @@ class Prediction(Algorithm[PredictionState]):
         """Generate episodes that follow the policy."""
         return Behavior(state.policy, follow_tails=self.at_cut == "continue")
 
-    def action_probs(self, state: PredictionState, where: Array) -> Array:
+    def action_probs(self, state: PredictionState, where: Array, uniform: Array) -> Array:
         return read_entry(state.policy, where)
 
     def learn(self, state: PredictionState, episode: Trajectory) -> PredictionState:

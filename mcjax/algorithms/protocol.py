@@ -101,9 +101,9 @@ class Algorithm(Generic[State]):
 
     # With `sequential`
 
-    def action_probs(self, state: State, where: Array) -> Array:
-        """Row `where` `[A]` of the behaviour's policy, without a pass over the whole table."""
-        self._lacks("action_probs(self, state, where)")
+    def action_probs(self, state: State, where: Array, uniform: Array) -> Array:
+        """Row `where` `[A]` of the behaviour's policy. `uniform` `[A]` is that of random play."""
+        self._lacks("action_probs(self, state, where, uniform)")
 
     def learn(self, state: State, episode: Trajectory) -> State:
         """Learn from one episode."""

@@ -14,6 +14,9 @@ IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices
 
 def lookup(table: Any, index: Array, **checks: Any) -> Array:
     """`table[index]` for indices that were already checked, unless `checks` gives a mode."""
+    if jnp.size(index) == 1 and jnp.ndim(table) == 1 and not checks:  # the sequential loop
+        found = lax.dynamic_slice_in_dim(table, jnp.uint32(index).reshape(()), 1)
+        return found.reshape(jnp.shape(index))
     # A gather is not vectorised, and the barriers keep other work out of its loop. XLA clamps an
     # unsigned index in fewer instructions.
     index = lax.optimization_barrier(jnp.uint32(index))

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -94,7 +95,7 @@ def read_entry(tree: Any, *index: Array) -> Any:
 
     def read(leaf: Array) -> Array:
         rest = leaf.shape[len(index) :]
-        corner = (*index, *[jnp.int32(0)] * len(rest))
+        corner = _corner(index, leaf)
         sizes = (*[1] * len(index), *rest)
         return lax.dynamic_slice(leaf, corner, sizes, allow_negative_indices=False).reshape(rest)
 
@@ -105,11 +106,16 @@ def write_entry(tree: Any, values: Any, *index: Array) -> Any:
     """`leaf.at[index].set(value)` for every leaf, likewise."""
 
     def write(leaf: Array, value: Array) -> Array:
-        corner = (*index, *[jnp.int32(0)] * value.ndim)
+        corner = _corner(index, leaf)
         value = value.reshape(*[1] * len(index), *value.shape)
         return lax.dynamic_update_slice(leaf, value, corner, allow_negative_indices=False)
 
     return jax.tree.map(write, tree, values)
+
+
+def _corner(index: tuple[Array, ...], leaf: Array) -> list[ArrayLike]:
+    # XLA clamps an unsigned index in fewer instructions.
+    return [*map(jnp.uint32, index), *[np.uint32(0)] * (leaf.ndim - len(index))]
 
 
 def only_if(condition: ArrayLike, change: Callable[[T], T], tables: T) -> T:

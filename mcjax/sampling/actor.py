@@ -100,6 +100,10 @@ class Actor:
     def observe(self, env_states: Any) -> Array:
         return jax.vmap(self.env.observe)(env_states).astype(jnp.int32)
 
+    def inside(self, indices: Array) -> Array:
+        """State numbers that are safe to look up. `move` reports those that were not."""
+        return indices if self.on_tables else jnp.clip(indices, 0, self.env.num_states - 1)
+
     def probability(self, steps: Transitions) -> Array:
         """The probability that each step's action had."""
         rows = steps.states + self.env.num_states * ((steps.flags & (UNIFORM | ON_TARGET)) >> 7)
@@ -127,8 +131,7 @@ class Actor:
     ) -> tuple[Any, Transitions, Array]:
         """`step`, with the actions that `choose` gives for the states' numbers `[lane]`."""
         env, indices = self.env, self.observe(env_states)
-        states = indices if self.on_tables else jnp.clip(indices, 0, env.num_states - 1)
-        actions = choose(states)
+        actions = choose(states := self.inside(indices))
         move = functools.partial(self._dynamics._step_many, env)
         if not self.on_tables:
             move = functools.partial(compiler.materialized, move)

@@ -1,5 +1,7 @@
 """Generating one episode at a time, for algorithms whose policy changes after each."""
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,47 +10,59 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core import checks
 from mcjax.core.counts import Count
-from mcjax.core.draws import below, key_words, random_bits
+from mcjax.core.draws import below, fast_key, key_words, random_bits
 from mcjax.core.episodes import ACTIVE, TERMINATED, Metrics
 from mcjax.core.faults import TAIL_LIMIT, Cause, Fault
+from mcjax.core.policies import uniform_policy
 from mcjax.core.pytree import cast_like
 from mcjax.core.rows import only_if, read_entry, write_entry
 from mcjax.core.trajectory import Step, Trajectory
-from mcjax.sampling.actor import FAULTY, Actor, Noise, Transitions
+from mcjax.sampling.actor import BAD_START, FAULTY, Actor, Noise, Transitions, choose_lanes
 from mcjax.sampling.behavior import WarmStarts
 from mcjax.sampling.entering import none_entered, way_in
 from mcjax.sampling.lanes import key_after
 from mcjax.sampling.tails import NEGLIGIBLE
 
-# Random words are drawn many at a time, which is several times faster.
-_POOL = 64
+# Random words are drawn many at a time, which is several times faster. Up to this many are set
+# aside for an episode, so that its steps need not ask whether any are left.
+_MOST_SET_ASIDE, _SPARE_WORDS = 1024, 1024
 
 # Bits of a step's flags, beside those of the `Actor`.
 _BAD_POLICY, _NEVER_ENDS = 2048, 4096
+_WRONG = FAULTY | _BAD_POLICY | _NEVER_ENDS
+
+
+# A policy's row `[A]`, given a state's number and the uniform policy's row there.
+ActionProbs = Callable[[Array, Array], Array]
 
 
 class _Pool(NamedTuple):
-    words: Array  # [_POOL]
-    used: Array  # words taken so far, from this pool and those before it
+    words: Array  # [word]
+    first: Array  # the number of the first of them
+    used: Array  # and that of the next to use
 
 
-class _Path(NamedTuple):
-    """The latest episode. A stamp rises from episode to episode, and falls within one."""
+class _Episode(NamedTuple):
+    """The episode under way, or the latest."""
 
-    steps: tuple[Array, Array, Array, Array]  # [time]: states, actions, rewards, probabilities
-    state_stamps: Array  # [S], the highest stamp so far: that of the latest first visit
-    pair_stamps: Array  # [S, A]
+    env_states: chex.ArrayTree  # of one lane
+    time: Array
+    flags: Array  # of the latest step
+    path: tuple[Array, Array, Array, Array]  # [time]: states, actions, rewards, probabilities
+    # [S, A]. Stamps rise from episode to episode and fall within one, so the highest so far is that
+    # of the latest first visit.
+    stamps: Array
+    entered: Array | None  # [S]
+    pool: _Pool
+    gain: tuple[Array, Array]  # the discount of the next reward, and the return so far
+    tail: tuple[Array, Array] | None  # the same, counted from the cut
 
 
 class Walk(NamedTuple):
     """What a `Walker` carries from episode to episode."""
 
-    pool: _Pool
-    path: _Path
-    entered: Array | None  # [S]
-    last: Transitions  # the latest step, as scalars
+    latest: _Episode
     episodes: Array
     steps: Array
     cuts: Array
@@ -57,20 +71,11 @@ class Walk(NamedTuple):
 
     @property
     def went_wrong(self) -> Array:
-        return self.last.flags & (FAULTY | _BAD_POLICY | _NEVER_ENDS) != 0
+        return self.latest.flags & _WRONG != 0
 
     def metrics(self) -> Metrics:
         mean_return = self.gain / self.episodes
         return Metrics(self.episodes, self.steps, self.cuts, mean_return, self.unrecorded_steps)
-
-
-class _Episode(NamedTuple):
-    walk: Walk
-    env_states: chex.ArrayTree  # of one lane
-    time: Array
-    fade: Array  # the discount of the next reward
-    gain: Array
-    tail: tuple[Array, Array]  # the same two, counted from the cut
 
 
 class Walker:
@@ -80,108 +85,128 @@ class Walker:
         behavior = actor.behavior
         if behavior.least_steps is not None or isinstance(behavior.starts, WarmStarts):
             raise ValueError("A sequential algorithm has no least_steps and no warm starts.")
-        self._actor, self._max_steps = actor, actor.env.max_steps
-        self._starts, self._seeds = behavior.starts, random_bits(key_after(seed, done), (5,))
+        self._actor, self._max_steps, self._tails = (
+            actor,
+            actor.env.max_steps,
+            behavior.follow_tails,
+        )
+        self._uniform = uniform_policy(actor.env.legal_actions)
+        self._starts, self._seeds = behavior.starts, random_bits(key_after(seed, done), (3,))
+        self._set_aside = 0 if self._tails or self._max_steps > _MOST_SET_ASIDE else self._max_steps
 
     def begin(self) -> Walk:
         env, whole, real = self._actor.env, jnp.int32(0), jnp.zeros(())
         # The last slot takes the steps after a cut.
-        steps = jax.tree.map(lambda x: jnp.full(self._max_steps + 1, x), (whole, whole, real, real))
-        stamps = jnp.full(env.num_states, whole), jnp.full((env.num_states, env.num_actions), whole)
-        pool, last = _Pool(jnp.zeros(_POOL, jnp.uint32), whole), (whole, whole, real, whole, whole)
-        counts = whole, whole, whole, real, real
-        return Walk(pool, _Path(steps, *stamps), none_entered(env), Transitions(*last), *counts)
+        path = jax.tree.map(lambda x: jnp.full(self._max_steps + 1, x), (whole, whole, real, real))
+        stamps = jnp.zeros((env.num_states, env.num_actions), jnp.int32)
+        size = _SPARE_WORDS + 2 * self._set_aside
+        pool = _Pool(jnp.zeros(size, jnp.uint32), whole - size, whole)
+        states, tail = self._actor.blank_states(1), (real, real) if self._tails else None
+        blank = _Episode(
+            states, whole, whole, path, stamps, none_entered(env), pool, (real, real), tail
+        )
+        return Walk(blank, whole, whole, whole, real, real)
 
-    def generate(
-        self, walk: Walk, action_probs: Callable[[Array], Array]
-    ) -> tuple[Walk, Trajectory]:
-        """One episode, which takes its actions by `action_probs(state)` `[A]`."""
-        actor, max_steps, tails = self._actor, self._max_steps, self._actor.behavior.follow_tails
-        pool, bits = self._draw(walk.pool)
+    def generate(self, walk: Walk, action_probs: ActionProbs) -> tuple[Walk, Trajectory]:
+        """One episode, which takes its actions by `action_probs`."""
+        max_steps, first_stamp = self._max_steps, (walk.episodes + 1) * (self._max_steps + 1)
+        pool, bits = _take(self._refilled(walk.latest.pool, 1 + self._set_aside))
         env_states, forced = self._start(bits, pool.used)
-        first_stamp = (walk.episodes + 1) * (max_steps + 1)
-
-        def take_step(episode: _Episode) -> _Episode:
-            walk, env_states, time, fade, gain, (tail_fade, tail_gain) = episode
-            pool, bits = self._draw(walk.pool)
-            state = jnp.clip(actor.observe(env_states)[0], 0, actor.env.num_states - 1)
-            probs = action_probs(state)
-            chex.assert_shape(probs, (actor.env.num_actions,), custom_message="action_probs")
-            action, prob, total = _choose(probs, bits)
-            if forced is not None:
-                action, prob = jnp.where(time == 0, forced, action), jnp.where(time == 0, 1, prob)
-
-            noise = Noise(self._seeds[1:3], pool.used, bits[None])
-            env_states, *moved = actor.move(noise, env_states, lambda _: action[None])
-            step, terminated = jax.tree.map(lambda lane: lane[0], moved)
-            sound = jnp.abs(total - 1) <= checks.ROW_SUM_TOLERANCE
-            flags = ACTIVE * (time < max_steps) | TERMINATED * terminated | _BAD_POLICY * ~sound
-            if tails:
-                flags |= _NEVER_ENDS * (~terminated & (time >= max_steps + TAIL_LIMIT - 1))
-                tail_gain += jnp.where(time < max_steps, 0, tail_fade * step.rewards)
-                tail_fade *= jnp.where(time < max_steps, 1, actor.discount)
-            step = step._replace(flags=jnp.int32(step.flags | flags))
-
-            slot = jnp.minimum(time, max_steps)
-            path = _Path(
-                write_entry(walk.path.steps, (state, action, step.rewards, prob), slot),
-                _raise(walk.path.state_stamps, first_stamp - slot, state),
-                _raise(walk.path.pair_stamps, first_stamp - slot, state, action),
-            )
-            entered = walk.entered
-            if entered is not None:
-                entered = _raise(entered, way_in(step.flags), step.next_states)
-            walk = walk._replace(pool=pool, path=path, entered=entered, last=step)
-            fade, gain = fade * actor.discount, gain + fade * step.rewards
-            return _Episode(walk, env_states, time + 1, fade, gain, (tail_fade, tail_gain))
+        zero, nothing = jnp.int32(0), (jnp.ones(()), jnp.zeros(()))
+        first = walk.latest._replace(env_states=env_states, time=zero, flags=zero, pool=pool)
+        first = first._replace(gain=nothing, tail=first.tail and nothing)
 
         def going(episode: _Episode) -> Array:
-            ended = (episode.walk.last.flags & TERMINATED != 0) | episode.walk.went_wrong
-            return ~ended & (episode.tail[0] > NEGLIGIBLE if tails else episode.time < max_steps)
+            worth_it = (
+                episode.time < max_steps if episode.tail is None else episode.tail[0] > NEGLIGIBLE
+            )
+            return (episode.flags & (TERMINATED | _WRONG) == 0) & worth_it
 
-        walk = walk._replace(pool=pool, last=walk.last._replace(flags=jnp.int32(0)))
-        nothing = jnp.ones(()), jnp.zeros(())
-        first = _Episode(walk, env_states, jnp.int32(0), *nothing, nothing)
-        walk, _, time, _, gain, (_, rest) = lax.while_loop(going, take_step, first)
+        step = functools.partial(self._step, action_probs, forced, first_stamp)
+        episode = lax.while_loop(going, step, first)
+        length, rest = (
+            jnp.minimum(episode.time, max_steps),
+            episode.tail[1] if episode.tail else jnp.zeros(()),
+        )
 
         def step_at(time: Array) -> Step:
-            state, action, reward, prob = read_entry(walk.path.steps, time)
-            new_state = read_entry(walk.path.state_stamps, state) == first_stamp - time
-            new_pair = read_entry(walk.path.pair_stamps, state, action) == first_stamp - time
+            state, action, reward, prob = read_entry(episode.path, time)
+            new_state = read_entry(episode.stamps, state).max() == first_stamp - time
+            new_pair = read_entry(episode.stamps, state, action) == first_stamp - time
             return Step(time, state, action, reward, prob, new_state, new_pair)
 
-        length = jnp.minimum(time, max_steps)
-        after = walk._replace(
+        after = Walk(
+            latest=episode,
             episodes=walk.episodes + 1,
             steps=walk.steps + length,
-            cuts=walk.cuts + ((time > max_steps) | (walk.last.flags & TERMINATED == 0)),
-            gain=walk.gain + gain,
-            unrecorded_steps=walk.unrecorded_steps + (time - length),
+            cuts=walk.cuts + ((episode.time > max_steps) | (episode.flags & TERMINATED == 0)),
+            gain=walk.gain + episode.gain[1],
+            unrecorded_steps=walk.unrecorded_steps + (episode.time - length),
         )
         return after, Trajectory(length, rest, step_at)
 
     def fault(self, walk: Walk) -> Fault:
-        last = walk.last
+        actor, episode = self._actor, walk.latest
+        slot = jnp.minimum(episode.time - 1, self._max_steps)
+        state, action, reward, _ = read_entry(episode.path, slot)
+        reached = actor.observe(episode.env_states)[0]
+        last = Transitions(state, action, reward, reached, episode.flags)
         return (
-            self._actor.fault
-            | self._actor.first_fault(jax.tree.map(jnp.atleast_2d, last))
-            | Fault.of(Cause.BAD_POLICY, when=last.flags & _BAD_POLICY != 0, state=last.states)
-            | Fault.of(Cause.NEVER_ENDS, when=last.flags & _NEVER_ENDS != 0, state=last.next_states)
+            actor.fault
+            | actor.first_fault(jax.tree.map(jnp.atleast_2d, last))
+            | Fault.of(Cause.BAD_POLICY, when=episode.flags & _BAD_POLICY != 0, state=state)
+            | Fault.of(Cause.NEVER_ENDS, when=episode.flags & _NEVER_ENDS != 0, state=reached)
         )
 
-    def _draw(self, pool: _Pool) -> tuple[_Pool, Array]:
-        place = pool.used & (_POOL - 1)
+    def _step(
+        self,
+        action_probs: ActionProbs,
+        forced: Array | None,
+        first_stamp: Array,
+        episode: _Episode,
+    ) -> _Episode:
+        actor, max_steps = self._actor, self._max_steps
+        before, time, _, path, stamps, entered, pool, gain, tail = episode
+        pool, bits = _take(pool if self._set_aside else self._refilled(pool, 1))
+        state = actor.inside(actor.observe(before))[0]
+        probs = action_probs(state, read_entry(self._uniform, state))
+        chex.assert_shape(probs, (actor.env.num_actions,), custom_message="action_probs")
+        prob = read_entry(probs, action := _choose(probs, bits))
+        if forced is not None:
+            action, prob = jnp.where(time == 0, forced, action), jnp.where(time == 0, 1, prob)
 
-        def refill(_: Array) -> Array:
-            words = self._seeds[3:] + jnp.stack([jnp.uint32(pool.used), jnp.uint32(0)])
-            return random_bits(jax.random.wrap_key_data(words, impl="philox4x32"), (_POOL,))
+        noise = Noise(self._seeds[1:], pool.used, bits[None])
+        after, *moved = actor.move(noise, before, lambda _: action[None])
+        step, terminated = jax.tree.map(lambda lane: lane[0], moved)
 
-        words = only_if(place == 0, refill, pool.words)
-        return _Pool(words, pool.used + 1), read_entry(words, place)
+        def onward(fade: Array, total: Array) -> tuple[Array, Array]:
+            return fade * actor.discount, total + fade * step.rewards
+
+        flags, slot = step.flags | TERMINATED * terminated | _BAD_POLICY * ~(prob > 0), time
+        if tail is not None:
+            flags |= _NEVER_ENDS * (~terminated & (time >= max_steps + TAIL_LIMIT - 1))
+            tail = jax.tree.map(functools.partial(jnp.where, time < max_steps), tail, onward(*tail))
+            slot = jnp.minimum(time, max_steps)
+        if entered is not None:
+            entered = _raise(entered, way_in(flags | ACTIVE * (time < max_steps)), step.next_states)
+            after = choose_lanes(flags & BAD_START != 0, before, after)  # for `fault` to name it
+        path = write_entry(path, (state, action, step.rewards, prob), slot)
+        stamps = _raise(stamps, first_stamp - slot, state, action)
+        return _Episode(
+            after, time + 1, jnp.int32(flags), path, stamps, entered, pool, onward(*gain), tail
+        )
+
+    def _refilled(self, pool: _Pool, needed: int) -> _Pool:
+        def refill(_: tuple[Array, Array]) -> tuple[Array, Array]:
+            key = fast_key(self._seeds[0] + jnp.uint32(pool.used))
+            return random_bits(key, pool.words.shape), pool.used
+
+        is_short = pool.used - pool.first > len(pool.words) - needed
+        return _Pool(*only_if(is_short, refill, (pool.words, pool.first)), pool.used)
 
     def _start(self, bits: Array, number: Array) -> tuple[chex.ArrayTree, Array | None]:
         """The first state of an episode, and the first action of an exploring start."""
-        actor, words = self._actor, key_words(self._seeds[1:3], (1,), number)
+        actor, words = self._actor, key_words(self._seeds[1:], (1,), number)
         if self._starts is None:
             return actor.reset_each(words, bits[None]), None
         pair = read_entry(self._starts.pairs, below(bits, self._starts.count))
@@ -190,17 +215,19 @@ class Walker:
         return cast_like(env_states, actor.env._state_types()), lax.rem(pair, width)
 
 
-def _choose(probs: Array, bits: Array) -> tuple[Array, Array, Array]:
-    """An action, its probability, and the sum of `probs` `[A]`."""
-    draw = jnp.int32(bits >> 8).astype(float) * 2.0**-24
+def _take(pool: _Pool) -> tuple[_Pool, Array]:
+    return pool._replace(used=pool.used + 1), read_entry(pool.words, pool.used - pool.first)
 
-    def consider(action: Array, loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        prob, (chosen, its_prob, total) = read_entry(probs, jnp.int32(action)), loop
-        takes = (prob > 0) & (total <= draw)
-        return jnp.where(takes, action, chosen), jnp.where(takes, prob, its_prob), total + prob
 
-    loop = jnp.int32(0), jnp.ones(()), jnp.zeros(())
-    return lax.fori_loop(jnp.int32(0), jnp.int32(len(probs)), consider, loop)
+def _choose(probs: Array, bits: Array) -> Array:
+    """An action, by `probs` `[A]`. Sums in order never give a share to a probability of 0."""
+    if len(probs) <= 16:
+        ends = list(itertools.accumulate(probs))
+        draw = jnp.int32(bits >> 8).astype(float) * 2.0**-24 * ends[-1]
+        return sum((jnp.int32(end <= draw) for end in ends[:-1]), jnp.int32(0))
+    sums = lax.scan(lambda total, prob: (total + prob,) * 2, jnp.zeros(()), probs)[1]
+    draw = jnp.int32(bits >> 8).astype(float) * 2.0**-24 * sums[-1]
+    return (sums[:-1] <= draw).sum(dtype=jnp.int32)
 
 
 def _raise(table: Array, value: Array, *index: Array) -> Array:

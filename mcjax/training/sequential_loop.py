@@ -31,10 +31,10 @@ def learn_one_by_one(job: Job, state: chex.ArrayTree, done: Count, size: Array) 
 
     state, walk = compiler.fused(lax.while_loop, going, one_episode, (state, walker.begin()))
     totals = Totals.of(walk.metrics())
-    return Batch(algorithm.improve(state), totals, walker.fault(walk), walk.entered, {})
+    return Batch(algorithm.improve(state), totals, walker.fault(walk), walk.latest.entered, {})
 
 
 def block_size(job: Job, done: Count) -> Array:
     """The episodes between two entries in the books. It does not change what is learned."""
-    most = min(max(2**22 // job.env.max_steps, 1), 1024)
+    most = min(max(2**29 // job.env.max_steps, 1), 1024)
     return jnp.minimum(jnp.maximum(done.saturated() >> 5, 16), most)
