@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mcjax.backend import compiler
 from mcjax.core.counts import Count
 from mcjax.core.draws import below, fast_key, key_words, random_bits
 from mcjax.core.episodes import ACTIVE, TERMINATED, Metrics
@@ -169,9 +170,9 @@ class Walker:
         before, time, _, path, stamps, entered, pool, gain, tail = episode
         pool, bits = _take(pool if self._set_aside else self._refilled(pool, 1))
         state = actor.inside(actor.observe(before))[0]
-        probs = action_probs(state, read_entry(self._uniform, state))
+        probs = compiler.materialized(action_probs, state, read_entry(self._uniform, state))
         chex.assert_shape(probs, (actor.env.num_actions,), custom_message="action_probs")
-        prob = read_entry(probs, action := _choose(probs, bits))
+        prob = read_entry(probs, action := compiler.materialized(_choose, probs, bits))
         if forced is not None:
             action, prob = jnp.where(time == 0, forced, action), jnp.where(time == 0, 1, prob)
 
