@@ -120,7 +120,7 @@ def _corner(index: tuple[Array, ...], leaf: Array) -> list[ArrayLike]:
 
 def only_if(condition: ArrayLike, change: Callable[[T], T], tables: T) -> T:
     """`change(tables)` if `condition` holds, and else `tables`. Unlike `lax.cond`, no copy."""
-    if isinstance(condition, bool):
+    if isinstance(condition, bool | np.bool):
         return change(tables) if condition else tables
     once = lambda loop: (False, change(loop[1]))  # noqa: E731
     return lax.while_loop(lambda loop: loop[0], once, (condition, tables))[1]

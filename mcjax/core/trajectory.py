@@ -1,8 +1,10 @@
 """One episode inside compiled code, to be taken a step at a time."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array, lax
 
 
@@ -47,10 +49,16 @@ class Trajectory(NamedTuple):
     ) -> Any:
         """`values = visit(step, *values)` for t = T - 1, ..., 0, or `until(*values)` holds."""
 
-        def going(loop: tuple[Array, Any]) -> Array:
-            return loop[0] >= 0 if until is None else (loop[0] >= 0) & ~until(*loop[1])
+        def go_back(loop: tuple[Array, Any], **known: Any) -> tuple[Array, Any]:
+            return loop[0] - 1, tuple(visit(self.step(loop[0])._replace(**known), *loop[1]))
 
-        def go_back(loop: tuple[Array, Any]) -> tuple[Array, Any]:
-            return loop[0] - 1, tuple(visit(self.step(loop[0]), *loop[1]))
+        def go_back_to_a_first_visit(loop: tuple[Array, Any]) -> tuple[Array, Any]:
+            # Repeated pairs get a loop of their own, from which `only_if` drops out.
+            repeat = functools.partial(go_back, is_new_state=np.False_, is_new_pair=np.False_)
+            loop = lax.while_loop(lambda loop: ~self.step(loop[0]).is_new_pair, repeat, loop)
+            return go_back(loop, is_new_pair=np.True_)
 
-        return lax.while_loop(going, go_back, (self.length - 1, values))[1]
+        last = self.length - 1, values
+        if until is None:
+            return lax.while_loop(lambda loop: loop[0] >= 0, go_back_to_a_first_visit, last)[1]
+        return lax.while_loop(lambda loop: (loop[0] >= 0) & ~until(*loop[1]), go_back, last)[1]

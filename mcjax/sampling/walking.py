@@ -1,7 +1,6 @@
 """Generating one episode at a time, for algorithms whose policy changes after each."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -221,14 +220,16 @@ def _take(pool: _Pool) -> tuple[_Pool, Array]:
 
 
 def _choose(probs: Array, bits: Array) -> Array:
-    """An action, by `probs` `[A]`. Sums in order never give a share to a probability of 0."""
-    if len(probs) <= 16:
-        ends = list(itertools.accumulate(probs))
-        draw = jnp.int32(bits >> 8).astype(float) * 2.0**-24 * ends[-1]
-        return sum((jnp.int32(end <= draw) for end in ends[:-1]), jnp.int32(0))
-    sums = lax.scan(lambda total, prob: (total + prob,) * 2, jnp.zeros(()), probs)[1]
-    draw = jnp.int32(bits >> 8).astype(float) * 2.0**-24 * sums[-1]
-    return (sums[:-1] <= draw).sum(dtype=jnp.int32)
+    """The last action whose share of `probs` `[A]` begins below a random draw."""
+    draw = jnp.int32(bits >> 8).astype(float) * 2.0**-24
+
+    def consider(action: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
+        prob, (chosen, begins) = read_entry(probs, action), loop
+        return jnp.where((begins <= draw) & (prob > 0), jnp.int32(action), chosen), begins + prob
+
+    return lax.fori_loop(
+        1, len(probs), consider, (jnp.int32(0), probs[0]), unroll=len(probs) <= 16
+    )[0]
 
 
 def _raise(table: Array, value: Array, *index: Array) -> Array:
