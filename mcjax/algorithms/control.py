@@ -25,6 +25,7 @@ from mcjax.core.schedules import Schedule, as_schedule
 from mcjax.diagnosis.audit import Audit, Readings
 from mcjax.diagnosis.signs import control_signs
 from mcjax.envs.base import Env
+from mcjax.estimation.table import Table
 from mcjax.estimation.visits import VISIT_RULES
 from mcjax.results.estimates import Estimates
 from mcjax.results.result import Result
@@ -80,13 +81,14 @@ class Control(Algorithm[ControlState]):
 
     def after_episode(self, state: ControlState) -> ControlState:
         """Count the episode that `learn` has taken. Without aids, that is all."""
-        one, before = jnp.int32(1), state
-        fade = self.step_size is None and self.forgetting > 0
-        q = only_if(
-            fade, lambda q: forgetting.forget(replace(before, q=q), one, self.forgetting).q, state.q
-        )
-        state = replace(state, q=q, num_episodes=state.num_episodes + one)
-        return forgetting.smooth(state, one, self.smoothing)
+        one = jnp.int32(1)
+
+        def fade(q: Table) -> Table:
+            return forgetting.forget(replace(state, q=q), one, self.forgetting).q
+
+        q = only_if(self.step_size is None and self.forgetting > 0, fade, state.q)
+        counted = replace(state, q=q, num_episodes=state.num_episodes + one)
+        return forgetting.smooth(counted, one, self.smoothing)
 
     @property
     def _order_is_free(self) -> bool:

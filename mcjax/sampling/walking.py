@@ -169,9 +169,14 @@ class Walker:
         before, time, _, path, stamps, entered, pool, gain, tail = episode
         pool, bits = _take(pool if self._set_aside else self._refilled(pool, 1))
         state = actor.inside(actor.observe(before))[0]
-        probs = compiler.materialized(action_probs, state, read_entry(self._uniform, state))
-        chex.assert_shape(probs, (actor.env.num_actions,), custom_message="action_probs")
-        prob = read_entry(probs, action := compiler.materialized(_choose, probs, bits))
+
+        def probs() -> Array:
+            row = jnp.asarray(action_probs(state, read_entry(self._uniform, state)), float)
+            chex.assert_shape(row, (actor.env.num_actions,), custom_message="action_probs")
+            return row
+
+        action = compiler.materialized(lambda: _choose(probs(), bits))
+        prob = read_entry(probs(), action)
         if forced is not None:
             action, prob = jnp.where(time == 0, forced, action), jnp.where(time == 0, 1, prob)
 
