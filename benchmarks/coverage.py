@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 import mcjax as mc
-from tests.tasks import icu_sepsis, random_mdp
+from benchmarks.tasks import icu_sepsis, random_mdp
 
 MIXES = (0.0, 0.1, 0.5, 1.0)
 LOGS = {1_000: 200, 10_000: 100}  # episodes in a log: how many logs

@@ -16,8 +16,8 @@ import numpy as np
 
 import mcjax as mc
 from benchmarks import machine
+from benchmarks.tasks import icu_sepsis
 from mcjax.backend import threads
-from tests.tasks import icu_sepsis
 
 ALGORITHMS = (mc.ExploringStarts, mc.OnPolicyControl, mc.OffPolicyControl)
 TEXTBOOK_LIMIT = 2**18

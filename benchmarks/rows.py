@@ -7,7 +7,7 @@ import numpy as np
 
 import mcjax as mc
 from benchmarks import meadow
-from tests.tasks import icu_sepsis, random_mdp
+from benchmarks.tasks import icu_sepsis, random_mdp
 
 
 class Job(NamedTuple):

@@ -21,8 +21,7 @@ import numpy as np
 import mcjax as mc
 from benchmarks import by_hand, machine
 from benchmarks.rows import lake
-from tests.small_tasks import Stepped
-from tests.tasks import random_mdp
+from benchmarks.tasks import Stepped, random_mdp
 
 KEY = jax.random.key(0)
 
@@ -201,7 +200,11 @@ CASES = {
         10**5,
     ),
     "Control with masks, episodes": (masked, 10**4, 10**5),
-    "Pytree states, episodes": (lambda n: predicting(Stepped.like(random_mdp(0)), n), 10**5, 10**6),
+    "Pytree states, episodes": (
+        lambda n: predicting(Stepped.like(random_mdp(0, max_steps=16)), n),
+        10**5,
+        10**6,
+    ),
     "rollout and update in a scan, updates": (in_users_scan, 20, 200),
     "vmap over train, runs": (mapped, 4, 40),
     "sweep, seeds": (sweeping, 16, 160),

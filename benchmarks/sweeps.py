@@ -11,7 +11,7 @@ import jax
 import mcjax as mc
 from benchmarks import machine
 from benchmarks.rows import gym, lake
-from tests.tasks import icu_sepsis
+from benchmarks.tasks import icu_sepsis
 
 FIVE_BY_FIVE = {
     "epsilon": [0.01, 0.03, 0.1, 0.2, 0.4],

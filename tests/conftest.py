@@ -1,20 +1,22 @@
-"""Most of the suite's time goes to compiling, so these settings make that cheaper."""
+"""The tests compile as users' programs do. That is most of their time, so all share one cache."""
 
 import gc
 import os
 from pathlib import Path
 
+# Workers, child processes and notebook kernels inherit these.
+os.environ.setdefault(
+    "JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache/jax")
+)
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
 import jax
 import pytest
 
-from mcjax.training import drivers
+from mcjax.backend import compiler
 
-# This spares LLVM's work on small programs. The training loops ask for their own level, and the
-# notebooks and other child processes run with the default one.
-jax.config.update("jax_disable_most_optimizations", True)
 gc.set_threshold(100_000, 50, 100)
 
 
@@ -24,5 +26,5 @@ def room_for_compiled_code():
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
         jax.clear_caches()
-        drivers._compiled.clear()
+        compiler._COMPILED.clear()
         gc.collect()

@@ -1,13 +1,11 @@
 """Small tasks for testing the engine. Most share one shape, so that they share compiled code."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import mcjax as mc
-from tests.tasks import random_mdp
+from benchmarks.tasks import random_mdp
 
 SHAPE = (6, 3)
 MAX_STEPS = 16
@@ -60,39 +58,6 @@ def always(action):
 def pick(mapped, index):
     """One case of what `vmap` returned."""
     return jax.tree.map(lambda leaf: leaf[index], mapped)
-
-
-@mc.struct
-class Stepped(mc.Env):
-    """An `MDP`'s dynamics as a user would write them, with a pytree for a state."""
-
-    probs: Any
-    next_states: Any
-    rewards: Any
-    terminated: Any
-    action_mask: Any
-    discount: float
-    num_states, num_actions, max_steps = *SHAPE, MAX_STEPS
-
-    @staticmethod
-    def like(env):
-        tables = env.probs, env.next_states, env.rewards, env.terminated
-        return Stepped(*tables, env.action_mask, env.discount)
-
-    def reset(self, key):
-        return self.reset_to(key, jax.random.randint(key, (), 0, self.num_states))
-
-    def reset_to(self, key, index):
-        return {"place": index, "trail": jnp.zeros(2)}
-
-    def observe(self, state):
-        return state["place"]
-
-    def step(self, key, state, action):
-        pair = state["place"], action
-        outcome = (*pair, jax.random.choice(key, 4, p=self.probs[pair]))
-        following = {"place": self.next_states[outcome], "trail": state["trail"] + action}
-        return following, self.rewards[outcome], self.terminated[outcome]
 
 
 @mc.struct

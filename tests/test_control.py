@@ -5,12 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mcjax as mc
+from benchmarks.tasks import Stepped
 from tests import published
 from tests.sampling_error import assert_within_error
 from tests.small_tasks import (
     KEY,
     SHAPE,
-    Stepped,
     always,
     listed_task,
     random_mask,

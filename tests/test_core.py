@@ -93,7 +93,7 @@ def test_a_bounded_draw_is_the_high_half_of_the_product():
 @jax.jit
 def merge_in_turn(values, log_weights):
     def add(table, new):
-        return table.merge(Table.single(*new, jnp.bool(True))), None
+        return table.merge(Table.empty(()).with_return(*new)), None
 
     return jax.lax.scan(add, Table.empty(()), (values, log_weights))[0]
 

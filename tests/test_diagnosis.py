@@ -8,8 +8,8 @@ import pytest
 import mcjax as mc
 from benchmarks.collection import as_step_function, chance, exploration
 from benchmarks.judging import loss_of
+from benchmarks.tasks import random_mdp, shifted_lake
 from tests.small_tasks import KEY, listed_task
-from tests.tasks import random_mdp, shifted_lake
 
 
 def diagnosis(env, algorithm, num_episodes):

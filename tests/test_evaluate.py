@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import mcjax as mc
+from benchmarks.tasks import random_mdp
 from mcjax.evaluation import intervals
 from mcjax.evaluation.estimators import Ratio, StepWeights
-from tests.tasks import random_mdp
 
 COIN = np.full((1, 2), 0.5)
 

@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mcjax as mc
+from benchmarks.tasks import random_mdp
 from mcjax.core.pytree import replace
 from mcjax.exact import exact_values, solve
-from tests.tasks import random_mdp
 
 END = None
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mcjax as mc
-from tests.tasks import random_mdp
+from benchmarks.tasks import random_mdp
 
 UNIFORM = np.full((6, 3), 1 / 3)
 

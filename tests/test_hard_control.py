@@ -12,9 +12,9 @@ import mcjax as mc
 from benchmarks.collection import as_step_function, chance, exploration
 from benchmarks.collection.forms import END, tabulate
 from benchmarks.judging import loss_of
+from benchmarks.tasks import shifted_lake
 from tests.sampling_error import assert_within_error
 from tests.small_tasks import KEY, listed_task
-from tests.tasks import shifted_lake
 
 RUNNING = [mc.ExploringStarts, mc.OnPolicyControl, mc.OffPolicyControl]
 CONTROL = [*RUNNING, mc.MCBasic]

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import mcjax as mc
+from benchmarks.tasks import random_mdp
 from mcjax.core.draws import below, second_coordinate
 from mcjax.envs.alias import build_alias, draw_alias
 from tests.sampling_error import assert_frequencies
-from tests.tasks import random_mdp
 
 
 def small_tables(**changes):

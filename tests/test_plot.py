@@ -12,8 +12,8 @@ from matplotlib.patches import Circle, FancyArrow, Rectangle
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mcjax as mc
+from benchmarks.tasks import random_mdp
 from tests import published
-from tests.tasks import random_mdp
 
 KEY = jax.random.key(0)
 # As a formula this is an error, and a legend would drop it for its underscore.

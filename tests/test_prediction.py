@@ -7,13 +7,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mcjax as mc
+from benchmarks.tasks import Stepped
 from mcjax.estimation.importance import ESTIMATORS
 from tests.sampling_error import assert_within_error
 from tests.small_tasks import (
     KEY,
     MAX_STEPS,
     UNIFORM,
-    Stepped,
     always,
     listed_task,
     random_mask,

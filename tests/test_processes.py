@@ -40,8 +40,7 @@ def python():
 @pytest.fixture
 def launch(python, tmp_path):
     def start(kind, out, options, *more, **variables):
-        cache = "" if more else tmp_path / "compiled"
-        words = ["-m", "tests.workloads", kind, out, json.dumps(options), cache, *more]
+        words = ["-m", "tests.workloads", kind, out, json.dumps(options), *more]
         return python(*words, cwd=ROOT, env={**os.environ, **variables})
 
     return start

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mcjax as mc
+from mcjax.core.pytree import replace
 from mcjax.core.rows import as_arrays
 from mcjax.estimation import visits as visit_rules
 from mcjax.estimation.importance import ESTIMATORS
@@ -165,8 +166,8 @@ def test_first_visits_agree_with_a_search_for_tables_around_a_word_of_bits(size)
     episodes = mc.rollout(KEY, random_task(), UNIFORM, num_episodes=512)
     some = [0, 30, 31, 32, 63, 64, size - 1]
     entries = np.random.default_rng(size).choice(some, episodes.flags.shape).astype(np.int32) % size
-    find = jax.jit(visit_rules.find_visits, static_argnums=(2, 3))
-    visits = find(episodes, entries, size, "first")
+    find = jax.jit(visit_rules.find_visits, static_argnums=(1, 2))
+    visits = find(replace(episodes, states=entries), (size,), "first")
     counted, starts = np.asarray(as_arrays(visits.counted)), np.asarray(episodes.starts)
     for lane, row in zip(*np.nonzero(np.asarray(episodes.mask).T), strict=True):
         if starts[row, lane]:

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from benchmarks.tasks import icu_sepsis
 from mcjax.envs import Blackjack, GridWorld, InfiniteVariance, from_gymnasium
 from mcjax.exact import exact_values, solve
 from tests import published
-from tests.tasks import icu_sepsis
 
 ONE_DECIMAL = 0.05 + 1e-9
 

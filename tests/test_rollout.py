@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mcjax as mc
+from benchmarks.tasks import Stepped
 from mcjax.sampling import rollout as rollout_module
 from mcjax.sampling.behavior import Starts, WarmStarts
 from tests.sampling_error import assert_frequencies, assert_within_error
@@ -19,7 +20,6 @@ from tests.small_tasks import (
     MAX_STEPS,
     SHAPE,
     UNIFORM,
-    Stepped,
     always,
     listed_task,
     pick,

@@ -20,7 +20,7 @@ from mcjax.core.pytree import replace
 from mcjax.storage import checkpoint
 from mcjax.storage.identity import describe, describe_env
 from mcjax.storage.lock import locked
-from mcjax.training import drivers
+from mcjax.training import scheduler
 from tests.small_tasks import KEY, UNIFORM, Corridor, random_task
 from tests.workloads import assert_identical, build, sweep, train
 
@@ -131,9 +131,9 @@ def test_any_damage_is_refused_or_harmless(path):
 @both
 def test_a_newer_format_is_refused(work, path):
     work(checkpoint=path)
-    rewrite(path, lambda contents, _: contents.update(version=3))
+    rewrite(path, lambda contents, _: contents.update(version=4))
     for call in (lambda: mc.load(path), lambda: work(checkpoint=path)):
-        assert_refused(path, "format version 3.*upgrade mcjax", call)
+        assert_refused(path, "format version 4.*upgrade mcjax", call)
 
 
 @pytest.mark.parametrize("algorithm", [mc.OnPolicyControl(0.1), mc.Prediction(UNIFORM)])
@@ -289,13 +289,13 @@ def test_ctrl_c_keeps_the_work_so_far(work, saving, path, monkeypatch):
     def adjust(pace, seconds, used_up):
         if (calls := next(counter)) == 12:
             _thread.interrupt_main()
-        pace.steps = 2.0**12 if calls < 99 else 2.0**20
+        pace._steps = 2.0**12 if calls < 99 else 2.0**20
 
     options = {"num_episodes": 300_000, **({"points": 3} if work is sweep else {})}
     whole, counter = work(**options), iter(range(10**9))
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt) as stopped:
-        patched.setattr(drivers, "SLICE_SECONDS", 0.002)
-        patched.setattr(drivers.Pace, "adjust", adjust)
+        patched.setattr(scheduler, "SLICE_SECONDS", 0.002)
+        patched.setattr(scheduler.Scheduler, "_adjust", adjust)
         work(**options, checkpoint=path if saving else None)
     partial = stopped.value.result
     assert 0 < partial.num_episodes.max() < 300_000 and repr(partial)

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mcjax as mc
 from mcjax.backend import threads
-from mcjax.training import drivers
-from tests.compilations import no_compilation
+from mcjax.training import train as training
+from tests.compilations import compilations
 from tests.small_tasks import KEY, UNIFORM, random_policy, random_task
 from tests.workloads import assert_identical, build, sweep, train
 
@@ -26,12 +26,12 @@ def long_run():
 def test_joining_two_shares_equals_learning_from_one_after_the_other(algorithm):
     env = random_task()
     learner = algorithm(at_cut="keep", visits="every", initial_policy=random_policy(0))
-    evaluate, behavior = jax.jit(learner.evaluate), mc.Behavior(UNIFORM, follow_tails=False)
+    evaluate, behavior = jax.jit(learner.accumulate), mc.Behavior(UNIFORM, follow_tails=False)
     old, first, second = (
         mc.rollout(key, env, behavior, num_episodes=256) for key in jax.random.split(KEY, 3)
     )
     base = evaluate(learner.init(env), old)
-    earlier, later = evaluate(base, first), evaluate(learner.skipping(base, jnp.int32(256)), second)
+    earlier, later = evaluate(base, first), evaluate(learner.fork(base, jnp.int32(256)), second)
     joined, in_turn = jax.jit(learner.join)(base, earlier, later), evaluate(earlier, second)
 
     assert joined.num_episodes.exact() == 768
@@ -51,12 +51,13 @@ def test_stages_count_each_episode_once_and_find_the_optimum():
     assert_array_equal(result.policy, mc.solve(env).policy)
 
 
-def test_a_longer_run_has_stages_and_compiles_nothing_for_them(long_run, monkeypatch):
+def test_only_a_run_that_has_stages_compiles_their_fork_and_join(long_run, monkeypatch):
     env, algorithm = build()[0], mc.OnPolicyControl(ties="keep")
     mc.train(KEY, env, algorithm, num_episodes=10)
-    with no_compilation():
+    with compilations() as compiled:
         mc.train(KEY, env, algorithm, num_episodes=LONG)
-    monkeypatch.setattr(drivers, "_join", None)
+    assert compiled == ["jit(fork)", "jit(join)"]
+    monkeypatch.setattr(training, "_join", None)
     in_turn = mc.train(KEY, env, mc.OnPolicyControl(0.1, lag=0), num_episodes=LONG)
     assert in_turn.num_episodes == LONG and in_turn.num_steps != long_run.num_steps
 

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mcjax as mc
 from mcjax.core.counts import Count
 from mcjax.core.episodes import Metrics
-from mcjax.training import drivers, history
+from mcjax.results.history import NUM_POINTS
+from mcjax.training import books, scheduler
 from tests.compilations import no_compilation
 from tests.small_tasks import (
     KEY,
@@ -110,7 +111,7 @@ def test_the_key_changes_a_run_and_the_clock_does_not(monkeypatch):
         )
 
     usual = run(0)
-    monkeypatch.setattr(drivers, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(scheduler, "SLICE_SECONDS", 0)
     assert_array_equal(run(0).q, usual.q)
     assert not np.array_equal(run(1).q, usual.q)
 
@@ -150,8 +151,8 @@ def test_history_thins_out_and_accounts_for_every_episode():
 
 
 def test_history_has_a_place_for_the_longest_run():
-    batch = history.Totals.of(Metrics(*jnp.array([5, 9, 0]), 1.0, 0.0))
-    sums = history.record(history.blank_sums(), batch, Count.of(2**62))
+    batch = books.Totals.of(Metrics(*jnp.array([5, 9, 0]), 1.0, 0.0))
+    sums = books.add_to_point(jnp.zeros((NUM_POINTS, 4)), batch.as_row(), Count.of(2**62))
     assert_array_equal(sums[-1], [5, 5, 9, 0])
 
 
@@ -188,7 +189,7 @@ def test_the_bar_shows_when_asked_and_not_in_a_pipe(capsys):
 
 def test_the_bar_shows_by_itself_on_a_long_run_in_a_terminal(capsys, monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    monkeypatch.setattr("mcjax.training.progress._DELAY_SECONDS", 0)
+    monkeypatch.setattr("mcjax.training.supervisor._BAR_DELAY_SECONDS", 0)
     predict(5000)
     assert "episodes" in capsys.readouterr().err
 

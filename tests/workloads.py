@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 import mcjax as mc
+from benchmarks.tasks import random_mdp
 from mcjax.storage import checkpoint
-from mcjax.training import drivers
-from tests.tasks import random_mdp
+from mcjax.training import scheduler
 
 GRID = {"discount": [0.5, 0.9], "epsilon": [0.05, 0.1, 0.3]}
 
@@ -38,14 +38,11 @@ def assert_identical(first, second):
         np.testing.assert_array_equal(first.curve(metric).runs, second.curve(metric).runs, metric)
 
 
-def main(kind, out, options="{}", cache=None, address=None, process=None):
-    if cache:
-        jax.config.update("jax_compilation_cache_dir", cache)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+def main(kind, out, options="{}", address=None, process=None):
     if address:
         jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
     # Saving all the time makes a kill likely to land in a write.
-    checkpoint.INTERVAL_SECONDS, checkpoint.LARGEST_SHARE, drivers.SLICE_SECONDS = 0, 1, 0.02
+    checkpoint.INTERVAL_SECONDS, checkpoint.LARGEST_SHARE, scheduler.SLICE_SECONDS = 0, 1, 0.02
     mc.save(globals()[kind](**json.loads(options)), out)
     print(jax.device_count())
 

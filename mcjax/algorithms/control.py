@@ -42,6 +42,7 @@ NO_AIDS: dict[str, Any] = {
     "lag": 0,
     "sequential": True,
 }
+NO_WARM_UP: dict[str, Any] = {"warm_up": None}
 
 
 class Control(Algorithm[ControlState]):

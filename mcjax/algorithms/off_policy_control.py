@@ -14,7 +14,7 @@ from mcjax.algorithms import checking
 from mcjax.algorithms.aids import cut_episodes
 from mcjax.algorithms.aids.forgetting import forget, smooth
 from mcjax.algorithms.aids.warm_starts import SHRINKING_EPSILON, remember_states, warm_starts
-from mcjax.algorithms.control import NO_AIDS, Control
+from mcjax.algorithms.control import NO_AIDS, NO_WARM_UP, Control
 from mcjax.algorithms.control_state import ControlState
 from mcjax.core.counts import Count
 from mcjax.core.episodes import ACTIVE, Episodes, Metrics
@@ -57,8 +57,8 @@ class OffPolicyControl(Control):
     at_cut: str
     batch_growth: float
     lag: float
-    sequential: bool = static()
     warm_up: ArrayLike | None
+    sequential: bool = static(False)
 
     # It is written out because a field named `behavior` would hide the method.
     def __init__(
@@ -93,7 +93,8 @@ class OffPolicyControl(Control):
     @classmethod
     def textbook(cls, epsilon: Schedule = 0.1, **options: Any) -> Self:
         """The pseudocode, which counts every visit. `options` are the constructor's."""
-        return cls(epsilon, **NO_AIDS | {"warm_up": None, "visits": "every"} | options)
+        options.setdefault("visits", "every")
+        return cls(epsilon, **NO_AIDS | NO_WARM_UP | options)
 
     @checking.checked_init
     def init(self, env: Env) -> ControlState:
@@ -111,7 +112,8 @@ class OffPolicyControl(Control):
         return cut_episodes.going_on(Behavior(b, starts, target=state.policy), state, self.at_cut)
 
     def action_probs(self, state: ControlState, where: Array, uniform: Array) -> Array:
-        return self._b(state, *read_entry((state.policy, state.behavior), where), uniform)
+        best, fixed = read_entry((state.policy, state.behavior), where)
+        return self._b(state, best, fixed, uniform)
 
     def _b(self, state: ControlState, best: Array, fixed: Array | None, uniform: Array) -> Array:
         """`[..., A]`: the `fixed` policy if one was given, and otherwise the epsilon-greedy one."""

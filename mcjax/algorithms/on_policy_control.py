@@ -14,7 +14,7 @@ from mcjax.algorithms import checking
 from mcjax.algorithms.aids import cut_episodes
 from mcjax.algorithms.aids.forgetting import forget, smooth
 from mcjax.algorithms.aids.warm_starts import SHRINKING_EPSILON, remember_states, warm_starts
-from mcjax.algorithms.control import NO_AIDS, Control
+from mcjax.algorithms.control import NO_AIDS, NO_WARM_UP, Control
 from mcjax.algorithms.control_state import ControlState
 from mcjax.core.episodes import Episodes
 from mcjax.core.policies import uniform_policy
@@ -63,7 +63,7 @@ class OnPolicyControl(Control):
     @classmethod
     def textbook(cls, epsilon: Schedule = 0.1, **options: Any) -> Self:
         """The pseudocode, with every aid turned off. `options` are the constructor's."""
-        return cls(epsilon, **NO_AIDS | {"warm_up": None} | options)
+        return cls(epsilon, **NO_AIDS | NO_WARM_UP | options)
 
     @checking.checked_init
     def init(self, env: Env) -> ControlState:

@@ -41,7 +41,9 @@ class Readings(NamedTuple):
     epsilon: Array  # [], of the policy whose values Q estimates
 
     @staticmethod
-    def of(noise: Array, gain: ArrayLike, best: Array, q: Table, epsilon: ArrayLike) -> "Readings":
+    def of(
+        noise: Array, gain: Array | float, best: Array, q: Table, epsilon: ArrayLike
+    ) -> "Readings":
         sure_gain = gain - 4 * under_policy(best, q.stderr)
         return Readings(noise, sure_gain, jnp.asarray(epsilon, float))
 

@@ -27,7 +27,7 @@ def add_return(
     table: Table,
     entry: Array | tuple[Array, ...],
     value: Array,
-    step_size: ArrayLike | None = None,
+    step_size: Array | float | None = None,
     *,
     log_weight: ArrayLike = 0.0,
 ) -> Table:
@@ -42,7 +42,8 @@ def add_return(
 def argmax_at(state: Array, q: Array, legal: Array, policy: Array, ties: str) -> Array:
     """`policy` `[S, A]`, with the row of this `state` made greedy in `q`."""
     current = _read(policy, state) if ties == "keep" else None
-    return write_entry(policy, argmax_policy(*read_entry((q, legal), state), current), state)
+    values, allowed = read_entry((q, legal), state)
+    return write_entry(policy, argmax_policy(values, allowed, current), state)
 
 
 def _read(table: T, *index: Array) -> T:

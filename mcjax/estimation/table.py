@@ -53,7 +53,9 @@ class Table:
         left = gap - share * gap
         moments = (
             (1 - share) * kept * old + share * new * power
-            for old, power in zip(self.moments(share * gap), (1, left, left * left), strict=True)
+            for old, power in zip(
+                self.moments(share * gap), (jnp.ones(()), left, left * left), strict=True
+            )
         )
         log_scale = jnp.maximum(self.log_scale, log_weight)
         return Table(self.visits + 1, log_scale, weight, mean, weight_error, mean_error, *moments)
@@ -91,7 +93,7 @@ class Table:
     def step_toward(self, batch: "Table", step_size: ArrayLike) -> "Table":
         """`Q += step_size * (G - Q)`; k returns move `1 - (1 - step_size)^k` toward their mean."""
         visits = batch.visits.approximate()
-        log_kept = jnp.where(batch.has_weight, visits * jnp.log1p(-step_size), 0)
+        log_kept = jnp.where(batch.has_weight, visits * jnp.log1p(jnp.negative(step_size)), 0)
         log_taken = jnp.log(-jnp.expm1(log_kept) / batch.weight)
         batch = replace(batch, log_scale=jnp.where(batch.has_weight, log_taken, -jnp.inf))
         return self.faded(log_kept).merge(batch)

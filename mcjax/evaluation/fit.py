@@ -122,11 +122,11 @@ def fit(
         raise ValueError("The estimates overflow: use a weighted estimator, or smaller rewards.")
     count, num_steps, num_cut = len(steps.lengths), len(steps.states), (~steps.terminated).sum()
     means = count, packed.returns(task.discount).mean(), num_steps / count, num_cut / count
-    shape = task.num_states, task.num_actions
+    shape, visits = (task.num_states, task.num_actions), found.counted_visits
     return Fit(
         **found.reported(task, task.terminal_states, num_steps / count),
         policy=jnp.asarray(found.policy),
-        visits=np.zeros(shape, np.int64) if found.visits is None else found.visits.exact(),
+        visits=np.zeros(shape, np.int64) if visits is None else visits.exact(),
         num_episodes=np.int64(count),
         num_steps=np.int64(num_steps),
         num_cut=num_cut,
@@ -186,7 +186,7 @@ def _with_probs(steps: Steps, algorithm: Algorithm, state: Any, estimate: bool) 
     off_policy = isinstance(algorithm, OffPolicyPrediction | OffPolicyControl)
     given = getattr(algorithm, "behavior_policy", None) is not None
     if off_policy and given and not (estimate or steps.has_probs):
-        probs = np.asarray(algorithm.behavior(state).policy)[steps.states, steps.actions]
+        probs = np.asarray(state.behavior)[steps.states, steps.actions]
         if not probs.all():
             raise ValueError("The log has an action that the algorithm's behavior never takes.")
         return steps._replace(behavior_probs=probs)

@@ -64,7 +64,9 @@ def make_passes(
             break
         tried.add(policy.tobytes())
         if isinstance(algorithm, Greedy):
-            initial_q = jnp.nan_to_num(latest.found.q) if len(cut_states) else algorithm.initial_q
+            initial_q = (
+                jnp.nan_to_num(latest.found.main_table) if len(cut_states) else algorithm.initial_q
+            )
             algorithm = replace(algorithm, initial_policy=policy, initial_q=initial_q)
     if not changes:
         return latest, ["The values after unfinished episodes have not settled: raise max_passes."]

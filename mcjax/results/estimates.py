@@ -1,5 +1,7 @@
 """What an algorithm has learned, and how a result reports it."""
 
+from typing import Any
+
 import chex
 import jax.numpy as jnp
 from jax import Array
@@ -53,6 +55,10 @@ class Estimates:
                 return table
         raise ValueError("Estimates is empty: give it q, v or policy.")
 
+    @property
+    def counted_visits(self) -> Count | None:
+        return self.visits if isinstance(self.visits, Count | None) else Count.of(self.visits)
+
     def under(self, policy: Array) -> "Estimates":
         """With this `policy` `[S, A]`, and all that concerns V read from Q at its actions."""
         of_q = self.q, self.q_stderr, self.q_effective_size
@@ -64,16 +70,15 @@ class Estimates:
         for name in (*_TABLES, "policy"):
             if (table := getattr(self, name)) is not None:
                 chex.assert_shape(table, _shape(name, env), custom_message=f"Estimates.{name}")
-        visits = Count.of(self.visits) if isinstance(self.visits, Array) else self.visits
         policy, v = self.policy, self.v
         if self.q is not None:
             policy = greedy(self.q, action_mask=env.legal_actions) if policy is None else policy
             v = under_policy(policy, self.q) if v is None else v
-        return replace(self, policy=policy, v=v, visits=visits)
+        return replace(self, policy=policy, v=v, visits=self.counted_visits)
 
     def reported(
         self, env: Env, terminal: chex.Array, length: ArrayLike, spoiled: ArrayLike = False
-    ) -> dict[str, Array]:
+    ) -> dict[str, Any]:
         """A result's values, errors and sizes, after episodes of this mean `length`.
 
         They are 0 in the `terminal` `[S]` states, and NaN where they are not known.

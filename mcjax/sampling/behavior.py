@@ -75,9 +75,9 @@ class Behavior:
         return max_steps if self.least_steps is None else max(max_steps, MOST_LEAST_STEPS)
 
 
-def ready_behavior(given: Behavior | ArrayLike, env: Env) -> Behavior:
+def ready_behavior(given: Behavior | Array, env: Env) -> Behavior:
     """`as_behavior` inside `train`. The sampler checks a traced `[S, A]` policy by itself."""
-    behavior = given if isinstance(given, Behavior) else Behavior(given)  # type: ignore[arg-type]
+    behavior = given if isinstance(given, Behavior) else Behavior(given)
     shape = env.num_states, env.num_actions
     policies = [policy for policy in (behavior.policy, behavior.target) if policy is not None]
     if all(isinstance(policy, jax.core.Tracer) and policy.shape == shape for policy in policies):
@@ -85,7 +85,7 @@ def ready_behavior(given: Behavior | ArrayLike, env: Env) -> Behavior:
     return as_behavior("behavior", behavior, env)
 
 
-def as_behavior(name: str, given: Behavior | ArrayLike, env: Env) -> Behavior:
+def as_behavior(name: str, given: Behavior | Array, env: Env) -> Behavior:
     """Check a user's `Behavior` or plain policy, and give a `Behavior` with `[S, A]` policies."""
     behavior = given if isinstance(given, Behavior) else Behavior(given)
     masks, target = (env.legal_actions, env.live_states), behavior.target

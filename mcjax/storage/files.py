@@ -98,8 +98,11 @@ def read_file(path: Path, *names: str) -> dict[str, Any]:
             if contents["format"] != "mcjax":
                 raise ValueError("it has another format")
             if (version := contents["version"]) <= VERSION:
-                contents = upgraded(contents, version)
-                found = {name: decode(contents[name], arrays) for name in names if name in contents}
+                found = {
+                    name: decode(upgraded(contents[name], version), arrays)
+                    for name in names
+                    if name in contents
+                }
                 if not isinstance(found["result"], Savable):
                     raise ValueError("it holds no result")
                 return found | {"version": version}

@@ -17,14 +17,15 @@ from mcjax.results.result import Result
 from mcjax.sweeps import devices
 from mcjax.sweeps.curves import EXACT_METRICS, Judge
 from mcjax.sweeps.families import Family, blame
+from mcjax.training import scheduler
 from mcjax.training.conclusion import conclude, with_counts
 from mcjax.training.job import Job
 from mcjax.training.run import Run, advance, start
-from mcjax.training.scheduler import SLICE_SECONDS, Programs, Scheduler
+from mcjax.training.scheduler import Programs, Scheduler
 from mcjax.training.shares import fork, join
 
-_start, _conclude = map(devices.for_each_run, (start, conclude))
-_PROGRAMS = [devices.for_each_run(function) for function in (advance, fork, join)]
+_start, _conclude = devices.for_each_run(start), devices.for_each_run(conclude)
+_PROGRAMS = devices.for_each_run(advance), devices.for_each_run(fork), devices.for_each_run(join)
 
 
 class Records(NamedTuple):
@@ -126,7 +127,7 @@ class Group:
 
     def work(self) -> "Group":
         """Go on for about one slice of time."""
-        deadline = time.perf_counter() + SLICE_SECONDS
+        deadline = time.perf_counter() + scheduler.SLICE_SECONDS
         while not self.finished and time.perf_counter() < deadline:
             next(self._slices)
         return self

@@ -68,7 +68,8 @@ def _terminal_states(job: Job, run: Run, found: Estimates) -> Array:
     terminal = jnp.zeros(job.env.num_states, bool) | (declared is not None and jnp.bool(declared))
     if run.entered is None:
         return terminal
-    unvisited = jnp.isnan(found.main_table) if found.visits is None else ~found.visits.positive
+    visits = found.counted_visits
+    unvisited = jnp.isnan(found.main_table) if visits is None else ~visits.positive
     return terminal | (run.entered == BY_TERMINATING) & unvisited.reshape(len(terminal), -1).all(-1)
 
 

@@ -146,15 +146,14 @@ def _share_size(job: Job, run: Run, batch: Array | int) -> Array | int:
     """0 while a share would not be worth a thread."""
     if job.merges:
         return batch * ((run.largest_batch > 0) & (4 * batch >= run.largest_batch))
-    if not job.lags:
+    if not job.lags or (lag := job.algorithm.traits.lag) is None:
         return 0
     done = run.totals.episodes.approximate()
     length = jnp.ceil(run.totals.steps.approximate() / jnp.maximum(done, 1))
     # A join passes over the tables, as a batch does, so a share should have many batches.
     work, floor = batch * length + job.num_pairs, 16 * job.num_pairs
     least, most = (jnp.ceil((steps + floor) / work) for steps in sizes.STAGE_SHARE_STEPS)
-    batches = jnp.floor(job.algorithm.traits.lag * done / SHARES_A_STAGE / batch)
-    batches = jnp.minimum(batches, most)
+    batches = jnp.minimum(jnp.floor(lag * done / SHARES_A_STAGE / batch), most)
     # A huge batch would overflow the stage's count of episodes.
     return jnp.int32(batches) * batch * ((batches >= least) & (batch <= 2**24))
 

@@ -51,14 +51,16 @@ class Scheduler:
             began, goal = time.perf_counter(), goal._replace(steps=each * self._steps)
             run, following = programs.advance(run, goal)
             batch, share = map(np.any, jax.device_get(following))
-            factor = min(SLICE_SECONDS / (time.perf_counter() - began), 8 if batch else 1)
-            self._steps = max(self._steps * factor, 2.0**8)
+            self._adjust(time.perf_counter() - began, used_up=batch)
             yield run
             if share:
                 for run in self._stages(programs, run, goal):  # noqa: B020
                     yield run
             elif not batch:
                 return
+
+    def _adjust(self, seconds: float, used_up: ArrayLike) -> None:
+        self._steps = max(self._steps * min(SLICE_SECONDS / seconds, 8 if used_up else 1), 2.0**8)
 
     def _stages(self, programs: Programs, run: Run, goal: Goal) -> Iterator[Run]:
         """Fork, advance and join, for as long as stages follow each other."""

@@ -73,7 +73,7 @@ def run_whole(job: Job, budget: Count) -> Run:
         def take_turn(_: Array, joined: Run) -> Run:
             first = joined.totals.episodes
             own = lax.cond(staged, lambda: fork(job, base, goal, first)[:2], lambda: (base, goal))
-            after, _ = advance(job, *own)
+            after = advance(job, *own)[0]
             return lax.cond(staged, lambda: join(job, base, joined, after, goal), lambda: after)
 
         turns = jnp.int32(jnp.where(staged & job.lags, SHARES_A_STAGE, 1))

@@ -1,8 +1,8 @@
 """`train`: run an algorithm on an environment."""
 
-import functools
 import time
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +33,8 @@ from mcjax.training.stop import Rule
 from mcjax.training.supervisor import supervise
 
 _run_seed, _start = jax.jit(run_seed), compiler.quick_jit(start)
-_advance, _fork, _join = map(compiler.tuned_jit, (advance, fork, join))
-_conclude = compiler.tuned_jit(conclude)
+_advance, _conclude = compiler.tuned_jit(advance), compiler.tuned_jit(conclude)
+_fork, _join = compiler.tuned_jit(fork), compiler.tuned_jit(join)
 
 
 @unguarded
@@ -84,7 +84,7 @@ def train(
     path = None if checkpoint is None else file_at("checkpoint", checkpoint)
     with locked(path):
         work = _OneRun(job, budget, began)
-        return supervise(work, path and work.resume_from(path), progress)
+        return supervise(work, work.resume_from(path) if path else None, progress)
 
 
 @jax.jit
@@ -119,7 +119,7 @@ class _OneRun:
 
     def slices(self) -> Generator[int, None, None]:
         job, scheduler = self._job, Scheduler(self._job.merges, threads.num_threads())
-        programs = Programs(*(functools.partial(each, job) for each in (_advance, _fork, _join)))
+        programs = Programs(partial(_advance, job), partial(_fork, job), partial(_join, job))
         with compiler.meanwhile(_conclude, job, self._run):
             for whole_only in (True, False) if self._saves else (False,):
                 for run in scheduler.slices(

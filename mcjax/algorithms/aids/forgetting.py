@@ -14,7 +14,7 @@ from mcjax.estimation.updates import weighted_update
 _STALE = 0.03
 
 
-def forget(state: ControlState, count: Array, forgetting: ArrayLike) -> ControlState:
+def forget(state: ControlState, count: Array, forgetting: float) -> ControlState:
     """Fade the old returns before `count` more episodes: episode n weighs `n ** forgetting`."""
     fade = -forgetting * jnp.log1p(count / jnp.maximum(state.num_episodes.approximate(), 1))
     return replace(state, q=state.q.faded(fade), cuts=state.cuts and state.cuts.faded(fade))
