@@ -38,21 +38,21 @@ def shifted_lake(shift):
 class Stepped(mc.Env):
     """An `MDP`'s dynamics as a user would write them, with a pytree for a state."""
 
+    num_states: int
+    num_actions: int
+    max_steps: int
     probs: Any
     next_states: Any
     rewards: Any
     terminated: Any
     action_mask: Any
     discount: float
-    num_states: int
-    num_actions: int
-    max_steps: int
 
     @staticmethod
     def like(env):
         tables = env.probs, env.next_states, env.rewards, env.terminated
         return Stepped(
-            *tables, env.action_mask, env.discount, env.num_states, env.num_actions, env.max_steps
+            *env.action_mask.shape, env.max_steps, *tables, env.action_mask, env.discount
         )
 
     def reset(self, key):
