@@ -7,6 +7,7 @@ import numpy as np
 
 import mcjax as mc
 from benchmarks import meadow
+from benchmarks.own_prediction import OwnPrediction
 from benchmarks.tasks import icu_sepsis, random_mdp
 
 
@@ -61,7 +62,9 @@ class Row(NamedTuple):
     def check_opponent(self, q):
         """The loops keep cut returns and have no standard errors, so this check is a rough one."""
         if not self.job.improve and self.env.num_states < 1000:
-            exact = mc.exact_values(self.env, self.algorithm.init(self.env).policy).q
+            exact = mc.exact_values(
+                self.env, self.algorithm.estimates(self.algorithm.init(self.env)).policy
+            ).q
             errors = np.abs(q - exact)[q != 0]
             assert np.median(errors) < 0.1 * np.abs(exact).max()
 
@@ -78,10 +81,10 @@ def first_actions(env):
     return np.zeros(env.num_states, int)
 
 
-def prediction(env, num_episodes, epsilon=1.0, **options):
+def prediction(env, num_episodes, epsilon=1.0, kind=mc.Prediction, **options):
     best = first_actions(env) if epsilon == 1 else mc.solve(env).policy.argmax(1)
     policy = mc.epsilon_greedy(np.eye(env.num_actions)[best], epsilon)
-    return Row(env, mc.Prediction(policy), Job(best, epsilon, **options), num_episodes)
+    return Row(env, kind(policy), Job(best, epsilon, **options), num_episodes)
 
 
 def off_policy(env, num_episodes):
@@ -102,6 +105,7 @@ def control(env, num_episodes, algorithm=mc.OnPolicyControl, **options):
 
 ROWS = {
     "Prediction, FrozenLake 8x8, uniform": lambda: prediction(lake(), 2**21),
+    "The same, written by a user": lambda: prediction(lake(), 2**21, kind=OwnPrediction),
     "Prediction, Taxi, epsilon 0.1": lambda: prediction(gym("Taxi-v4"), 2**22, 0.1),
     "Exploring starts, Blackjack": lambda: exploring_starts(mc.envs.Blackjack(), 2**24, 16384),
     "Prediction, ICU-Sepsis, uniform": lambda: prediction(icu_sepsis()[0], 2**21),
@@ -116,6 +120,9 @@ ROWS = {
         lake(), 2**17, num_runs=64, allowed_loss=0.1
     ),
     # The textbook's settings settle on poor policies, so only their worth is checked to be finite.
+    "Textbook control, FrozenLake 8x8": lambda: control(
+        lake(), 2**17, mc.OnPolicyControl.textbook, allowed_loss=1.01
+    ),
     "100 textbook runs, FrozenLake 8x8": lambda: control(
         lake(), 2**12, mc.OnPolicyControl.textbook, num_runs=100, allowed_loss=1.01
     ),

@@ -66,7 +66,8 @@ class Algorithm(Generic[State]):
         if self.traits.chunks:
             return self.improve(self.accumulate(state, episodes)), episodes.metrics
         if self.traits.sequential:
-            return self.improve(learn_in_order(self.learn, state, episodes, None)), episodes.metrics
+            state = learn_in_order(self.learn, state, episodes, None, episodes.tail_returns)
+            return self.improve(state), episodes.metrics
         self._lacks("update(self, state, episodes)")
 
     def estimates(self, state: State) -> Estimates:

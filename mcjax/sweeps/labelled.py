@@ -83,7 +83,14 @@ class Sweep(Savable):
     @property
     def history(self) -> History:
         """`Result.history`, with fields `[*grid, seed, point]`; NaN where a run has no point."""
-        return self._gather_tree(lambda block: block.result.history)
+        names = {name for block in self._used().values() for name in block.result.history.metrics}
+
+        def with_every_metric(block: Block) -> History:
+            history = block.result.history
+            lacking = dict.fromkeys(names, np.nan * history.episodes)
+            return replace(history, metrics=lacking | history.metrics)
+
+        return self._gather_tree(with_every_metric)
 
     @property
     def state(self) -> Any:

@@ -1,0 +1,30 @@
+"""First-visit prediction as a user would write it, with public names only."""
+
+import jax
+import jax.numpy as jnp
+
+import mcjax as mc
+
+
+@mc.struct
+class OwnPrediction(mc.Algorithm):
+    policy: jax.Array
+
+    traits = mc.Traits(chunks=True, merges=True, predicts=True)
+
+    def init(self, env):
+        shape = env.num_states, env.num_actions
+        return mc.Table.empty(shape), mc.Table.empty(shape[:1])
+
+    def behavior(self, tables):
+        return jnp.asarray(self.policy)
+
+    def accumulate(self, tables, episodes):
+        returns = episodes.step_returns(episodes.discount, episodes.tail_returns)
+        return tuple(mc.add_returns(table, episodes, returns) for table in tables)
+
+    def merge(self, tables, others):
+        return tuple(map(mc.Table.merge, tables, others))
+
+    def estimates(self, tables):
+        return mc.Estimates.from_tables(*tables, self.policy)
