@@ -114,23 +114,22 @@ class InOrder(mc.Algorithm):
     traits = mc.Traits(sequential=True, predicts=True)
 
     def init(self, env):
-        return mc.Table.empty(self.policy.shape), env.discount
+        return mc.Table.empty(self.policy.shape)
 
-    def behavior(self, state):
+    def behavior(self, q):
         return self.policy
 
-    def action_probs(self, state, where, uniform):
+    def action_probs(self, q, where, uniform):
         return self.policy[where]
 
-    def learn(self, state, episode):
+    def learn(self, q, episode):
         def visit(step, g, q):
-            g = state[1] * g + step.reward
+            g = episode.discount * g + step.reward
             return g, mc.only_if(step.is_new_pair, lambda q: mc.add_return(q, step.pair, g), q)
 
-        return episode.backward(visit, episode.rest, state[0])[1], state[1]
+        return episode.backward(visit, episode.rest, q)[1]
 
-    def estimates(self, state):
-        q = state[0]
+    def estimates(self, q):
         return mc.Estimates(q.estimate, policy=self.policy, visits=q.visits, q_stderr=q.stderr)
 
 
@@ -153,7 +152,7 @@ def test_many_actions_are_drawn_by_their_probabilities():
 def test_a_batch_size_or_a_loop_of_ones_own_uses_the_same_learn():
     env, algorithm = random_task(), InOrder(UNIFORM)
     episodes = mc.rollout(KEY, env, UNIFORM, num_episodes=256)
-    (q, _), _ = jax.jit(algorithm.update)(algorithm.init(env), episodes)
+    q, _ = jax.jit(algorithm.update)(algorithm.init(env), episodes)
     assert episodes.metrics.num_cut > 0
     assert_close(q.estimate, oracle.predict(list(episodes), UNIFORM.shape, 0.9, "first"))
     result = mc.train(KEY, env, algorithm, num_episodes=50_000, batch_size=256)

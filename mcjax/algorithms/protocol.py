@@ -138,26 +138,26 @@ class Algorithm(Generic[State]):
         """Reasons to doubt `result`, each with its remedy. It runs on the host."""
         return []
 
-    # For the library's use
-
-    def completed(self, found: Estimates, state: State, env: Env) -> Estimates:
-        """`found`, with the policy and V filled in."""
-        if not isinstance(found, Estimates):
-            raise TypeError(f"estimates must return mcjax.Estimates, got {type(found).__name__}.")
-        if found.q is None and found.policy is None:
-            found = replace(found, policy=ready_behavior(self.behavior(state), env).policy)
-        return found.completed(env)
-
-    def check_traits(self) -> None:
-        """Require the methods that the traits promise now, and not once a run is long."""
-        traits, name = self.traits, type(self).__name__
-        if not isinstance(traits, Traits):
-            raise TypeError(f"{name}.traits must be mcjax.Traits, got {traits!r}.")
-        if traits.merges and not traits.chunks:
-            raise ValueError(f"{name}.traits has merges, which needs chunks=True and accumulate.")
-        for method in ("merge",) * traits.merges + ("fork", "join") * (traits.lag is not None):
-            if getattr(type(self), method) is getattr(Algorithm, method):
-                self._lacks(method)
-
     def _lacks(self, method: str) -> NoReturn:
         raise NotImplementedError(f"{type(self).__name__} needs a method {method}.")
+
+
+def completed(found: Estimates, algorithm: Algorithm[State], state: State, env: Env) -> Estimates:
+    """What `algorithm` has `found`, with the policy and V filled in."""
+    if not isinstance(found, Estimates):
+        raise TypeError(f"estimates must return mcjax.Estimates, got {type(found).__name__}.")
+    if found.q is None and found.policy is None:
+        found = replace(found, policy=ready_behavior(algorithm.behavior(state), env).policy)
+    return found.completed(env)
+
+
+def check_traits(algorithm: Algorithm[State]) -> None:
+    """Require the methods that the traits promise now, and not once a run is long."""
+    traits, kind = algorithm.traits, type(algorithm)
+    if not isinstance(traits, Traits):
+        raise TypeError(f"{kind.__name__}.traits must be mcjax.Traits, got {traits!r}.")
+    if traits.merges and not traits.chunks:
+        raise ValueError(f"{kind.__name__}.traits has merges, which needs chunks=True.")
+    for method in ("merge",) * traits.merges + ("fork", "join") * (traits.lag is not None):
+        if getattr(kind, method) is getattr(Algorithm, method):
+            algorithm._lacks(method)

@@ -37,11 +37,13 @@ class Trajectory(NamedTuple):
     Attributes:
         length: T, the number of recorded steps.
         rest: the return that follows the last of them; 0 if the episode ended there.
+        discount: the task's.
         step: gives the `Step` at a time from 0 to T - 1.
     """
 
     length: Array
     rest: Array
+    discount: Array
     step: Callable[[Array], Step]
 
     def backward(

@@ -86,7 +86,8 @@ def learn_in_order(
             def step_at(time: Array) -> Step:
                 return Step(time, *read_entry(columns, first + time, lane))
 
-            episode = Trajectory(last + 1 - first, read_entry(rests, last, lane), step_at)
+            rest = read_entry(rests, last, lane)
+            episode = Trajectory(last + 1 - first, rest, episodes.discount, step_at)
             return next_row_with(FIRST, last + 1), learn(loop[1], episode)
 
         loop = next_row_with(FIRST, zero), state

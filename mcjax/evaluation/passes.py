@@ -10,7 +10,7 @@ from mcjax.algorithms.mc_basic import MCBasic
 from mcjax.algorithms.off_policy_control import OffPolicyControl
 from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.prediction import Prediction
-from mcjax.algorithms.protocol import Algorithm
+from mcjax.algorithms.protocol import Algorithm, completed
 from mcjax.core.episodes import Episodes
 from mcjax.core.packing import Steps
 from mcjax.core.pytree import replace
@@ -79,4 +79,4 @@ def make_passes(
 
 def _one_pass(algorithm: Algorithm, blank: Any, episodes: Episodes, task: Env) -> Pass:
     state = algorithm.update(blank, episodes)[0]
-    return Pass(state, algorithm.completed(algorithm.estimates(state), state, task))
+    return Pass(state, completed(algorithm.estimates(state), algorithm, state, task))

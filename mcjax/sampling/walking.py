@@ -83,15 +83,18 @@ class Walker:
 
     def __init__(self, actor: Actor, seed: Array, done: Count) -> None:
         behavior = actor.behavior
-        if behavior.least_steps is not None or isinstance(behavior.starts, WarmStarts):
-            raise ValueError("A sequential algorithm has no least_steps and no warm starts.")
+        starts = behavior.starts
+        if isinstance(starts, WarmStarts) or (starts and starts.turn is not None):
+            raise ValueError("A sequential algorithm can have only random exploring starts.")
+        if behavior.least_steps is not None:
+            raise ValueError("A sequential algorithm follows tails, or stops: drop least_steps.")
         self._actor, self._max_steps, self._tails = (
             actor,
             actor.env.max_steps,
             behavior.follow_tails,
         )
         self._uniform = uniform_policy(actor.env.legal_actions)
-        self._starts, self._seeds = behavior.starts, random_bits(key_after(seed, done), (3,))
+        self._starts, self._seeds = starts, random_bits(key_after(seed, done), (3,))
         self._set_aside = 0 if self._tails or self._max_steps > _MOST_SET_ASIDE else self._max_steps
 
     def begin(self) -> Walk:
@@ -143,7 +146,7 @@ class Walker:
             gain=walk.gain + episode.gain[1],
             unrecorded_steps=walk.unrecorded_steps + (episode.time - length),
         )
-        return after, Trajectory(length, rest, step_at)
+        return after, Trajectory(length, rest, self._actor.discount, step_at)
 
     def fault(self, walk: Walk) -> Fault:
         actor, episode = self._actor, walk.latest

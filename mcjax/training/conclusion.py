@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from mcjax.algorithms.protocol import completed
 from mcjax.core.counts import Count
 from mcjax.core.faults import Cause, Fault
 from mcjax.core.pytree import replace
@@ -26,7 +27,7 @@ def conclude(job: Job, run: Run) -> tuple[Result, Fault]:
     env, algorithm, totals = job.env, job.algorithm, run.totals
     key = jax.random.wrap_key_data(~job.seed, impl="philox4x32")
     found = algorithm.final_estimates(run.state, env, key, totals.steps.approximate())
-    found = algorithm.completed(found, run.state, env)
+    found = completed(found, algorithm, run.state, env)
     assert found.policy is not None
     fault = run.fault | _not_finite(found)
     result = Result(

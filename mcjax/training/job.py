@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from mcjax.algorithms.protocol import Algorithm
+from mcjax.algorithms.protocol import Algorithm, check_traits
 from mcjax.backend import limits, sizes
 from mcjax.core import checks
 from mcjax.core.pytree import static, struct
@@ -66,7 +66,7 @@ def make_job(
         _check_part("stop", stop, Rule, "mcjax.stop.StablePolicy()")
     for name, part in (("env", env), ("algorithm", algorithm), ("stop", stop)):
         checks.check_integers(name, part)
-    algorithm.check_traits()
+    check_traits(algorithm)
     if isinstance(stop, StablePolicy) and algorithm.traits.predicts:
         raise ValueError(
             "stop is StablePolicy, but in prediction the policy never changes: use "

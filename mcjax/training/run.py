@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from mcjax.algorithms.protocol import completed
 from mcjax.backend import sizes
 from mcjax.core.counts import Count
 from mcjax.core.faults import Fault
@@ -179,4 +180,4 @@ def _judge(job: Job, run: Run, goal: Goal) -> Run:
 
 
 def _estimates(job: Job, state: chex.ArrayTree) -> Estimates:
-    return job.algorithm.completed(job.algorithm.estimates(state), state, job.env)
+    return completed(job.algorithm.estimates(state), job.algorithm, state, job.env)
