@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from mcjax.core import checks
 from mcjax.core.draws import fast_key, lookup, random_bits, second_coordinate
 from mcjax.core.pytree import assign, static, struct
+from mcjax.envs import tables
 from mcjax.envs.alias import draw_alias
 from mcjax.envs.arguments import Number
 from mcjax.envs.base import Env
-from mcjax.envs.derived import SHARED_ROWS, Derived, derive
-from mcjax.envs.tables import Outcomes, check_shapes, clean
+from mcjax.envs.tables import SHARED_ROWS, Derived, Outcomes
 
 
 @struct
@@ -67,29 +67,21 @@ class MDP(Env):
         arrays = list(map(checks.as_array, Outcomes._fields, given))
         legal = np.ones(arrays[0].shape[:2], bool) if action_mask is None else action_mask
         outcomes = Outcomes._make([*arrays, checks.as_array("action_mask", legal)])
-        check_shapes(outcomes)
+        tables.check_shapes(outcomes)
         num_states, num_actions, num_outcomes = outcomes.probs.shape
+        assign(self, num_states=num_states, num_actions=num_actions, num_outcomes=num_outcomes)
         if max_steps is None:
             # The discount has no say: it is a leaf, and this is a shape.
             max_steps = min(max(2 * num_states, 128), 10_000)
         max_steps = checks.check_count("max_steps", max_steps)
+        discount = discount if checks.is_traced(discount) else float(discount)
         if checks.is_traced(outcomes):
-            derived = _derive_when_known(outcomes)
+            derived = tables.derive_when_known(outcomes)
         else:
-            outcomes = clean(outcomes)
+            outcomes = tables.clean(outcomes)
             with jax.ensure_compile_time_eval():
-                derived = jax.device_put(derive(outcomes, jnp.result_type(float)))
-        assign(
-            self,
-            **dict(zip(Outcomes._fields[:-1], outcomes[:-1], strict=True)),
-            discount=discount if checks.is_traced(discount) else float(discount),
-            action_mask=outcomes.legal,
-            _derived=derived,
-            num_states=num_states,
-            num_actions=num_actions,
-            num_outcomes=num_outcomes,
-            max_steps=max_steps,
-        )
+                derived = jax.device_put(tables.derive(outcomes, jnp.result_type(float)))
+        assign(self, **outcomes._asdict(), discount=discount, max_steps=max_steps, _derived=derived)
 
     @staticmethod
     def from_dense(
@@ -143,16 +135,9 @@ class MDP(Env):
         paid = xp.broadcast_to(paid.reshape(*probs.shape[:2], -1), probs.shape)
         probs = xp.where(unread, np.arange(width) == 0, xp.take_along_axis(probs, next_states, -1))
         checks.check_distributions("transitions", probs, required=legal.astype(bool))
-        return MDP(
-            probs,
-            next_states,
-            xp.where(unread, 0, xp.take_along_axis(paid, next_states, -1)),
-            ends[next_states],
-            start_probs,
-            discount=discount,
-            max_steps=max_steps,
-            action_mask=legal,
-        )
+        paid = xp.where(unread, 0, xp.take_along_axis(paid, next_states, -1))
+        outcomes = probs, next_states, paid, ends[next_states], start_probs
+        return MDP(*outcomes, discount=discount, max_steps=max_steps, action_mask=legal)
 
     @property
     def live_states(self) -> chex.Array:
@@ -228,23 +213,3 @@ def follows_tables(env: Env) -> bool:
     """Whether the environment is an `MDP` whose dynamics no subclass has changed."""
     methods = ("reset", "reset_to", "step", "observe")
     return all(getattr(type(env), name) is getattr(MDP, name) for name in methods)
-
-
-def _derive_when_known(outcomes: Outcomes) -> Derived:
-    """Derive the sampler's tables on the host, once the traced values exist.
-
-    Nothing can be raised by then, so bad tables give NaN rewards, which training reports.
-    """
-    dtype, shape = jnp.result_type(float), outcomes.probs.shape
-    ones, starts = np.ones(shape), np.ones(shape[0]) / shape[0]
-    stand_in = Outcomes(ones / shape[2], 0 * ones, ones, ones, starts, ones[..., 0])
-    spoiled = derive(clean(stand_in), dtype)
-    spoiled.rewards[:] = np.nan
-
-    def on_host(known: Outcomes) -> Derived:
-        try:
-            return derive(clean(jax.tree.map(np.asarray, known)), dtype)
-        except ValueError:
-            return spoiled
-
-    return jax.pure_callback(on_host, spoiled, outcomes, vmap_method="sequential")

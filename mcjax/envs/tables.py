@@ -1,11 +1,19 @@
-"""Checking outcome tables on the host."""
+"""The tables of an `MDP`: checking them, and deriving on the host what the sampler needs."""
 
 from typing import NamedTuple
 
 import chex
+import jax
+import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from mcjax.core import checks
+from mcjax.envs.alias import build_alias
+
+# A lane that cannot begin two episodes within this many rows needs only one start for them.
+SHARED_ROWS = 4
 
 
 class Outcomes(NamedTuple):
@@ -16,7 +24,23 @@ class Outcomes(NamedTuple):
     rewards: chex.Array  # [S, A, K]
     terminated: chex.Array  # [S, A, K]
     start_probs: chex.Array  # [S]
-    legal: chex.Array  # [S, A]
+    action_mask: chex.Array  # [S, A]
+
+
+class Derived(NamedTuple):
+    """Alias tables and the kinds of state."""
+
+    thresholds: chex.Array  # [S * A * K]
+    links: chex.Array  # [S * A * K * 2], twice the next state, plus 1 if the outcome terminates
+    rewards: chex.Array  # [S * A * K * 2]
+    start_thresholds: chex.Array  # [S]
+    start_states: chex.Array  # [S * 2]
+    only_start: chex.Array  # [], the start state if there is just one, else -1
+    never_brief: chex.Array  # [], whether every episode has at least SHARED_ROWS steps
+    live: chex.Array  # [S]
+    terminal: chex.Array  # [S]
+    has_cycle: chex.Array  # [], whether an episode can come back to a state
+    can_idle: chex.Array  # [], whether an episode might go on for ever at no cost
 
 
 def check_shapes(outcomes: Outcomes) -> None:
@@ -26,7 +50,7 @@ def check_shapes(outcomes: Outcomes) -> None:
     for name in ("next_states", "rewards", "terminated"):
         checks.check_shape(name, getattr(outcomes, name), shape, "[states, actions, outcomes]")
     checks.check_shape("start_probs", outcomes.start_probs, shape[:1], "[states]")
-    checks.check_shape("action_mask", outcomes.legal, shape[:2], "[states, actions]")
+    checks.check_shape("action_mask", outcomes.action_mask, shape[:2], "[states, actions]")
 
 
 def clean(outcomes: Outcomes) -> Outcomes:
@@ -58,3 +82,97 @@ def clean(outcomes: Outcomes) -> Outcomes:
     next_states = np.where(in_range, next_states, 0).astype(np.int32)
     start_probs = start_probs / start_probs.sum(dtype=float)
     return Outcomes(probs, next_states, rewards, terminated, start_probs, legal)
+
+
+def derive(outcomes: Outcomes, dtype: np.dtype) -> Derived:
+    """The sampler's tables for clean `outcomes`, with rewards of type `dtype`."""
+    live, terminal, has_cycle = _classify_states(outcomes)
+    if (stuck := live & ~outcomes.action_mask.any(-1)).any():
+        raise ValueError(
+            f"action_mask leaves no legal action in state {np.argmax(stuck)}, which episodes "
+            "reach: allow one, or mark the outcomes that lead there as terminated."
+        )
+    thresholds, choices = build_alias(outcomes.probs.reshape(-1, outcomes.probs.shape[-1]))
+    starts = np.flatnonzero(outcomes.start_probs)
+    return Derived(
+        thresholds,
+        (2 * outcomes.next_states + outcomes.terminated).ravel()[choices],
+        outcomes.rewards.astype(dtype).ravel()[choices],
+        *build_alias(outcomes.start_probs[None]),
+        np.int32(starts[0] if len(starts) == 1 else -1),
+        _never_brief(outcomes),
+        live,
+        terminal,
+        has_cycle,
+        has_cycle and _can_idle(outcomes, live),
+    )
+
+
+def derive_when_known(outcomes: Outcomes) -> Derived:
+    """Derive the sampler's tables on the host, once the traced values exist.
+
+    Nothing can be raised by then, so bad tables give NaN rewards, which training reports.
+    """
+    dtype, shape = jnp.result_type(float), outcomes.probs.shape
+    ones, starts = np.ones(shape), np.ones(shape[0]) / shape[0]
+    stand_in = Outcomes(ones / shape[2], 0 * ones, ones, ones, starts, ones[..., 0])
+    spoiled = derive(clean(stand_in), dtype)
+    spoiled.rewards[:] = np.nan
+
+    def on_host(known: Outcomes) -> Derived:
+        try:
+            return derive(clean(jax.tree.map(np.asarray, known)), dtype)
+        except ValueError:
+            return spoiled
+
+    return jax.pure_callback(on_host, spoiled, outcomes, vmap_method="sequential")
+
+
+def reachable(sources: np.ndarray, tails: np.ndarray, heads: np.ndarray) -> np.ndarray:
+    """Booleans `[S]`: the states that edges `tails -> heads` lead to from `sources` `[S]`."""
+    size, roots = len(sources), np.flatnonzero(sources).astype(np.int32)
+    # One extra node that leads to every source makes this a single search.
+    edges = np.append(tails, np.full_like(roots, size)), np.append(heads, roots)
+    graph = sparse.csr_array((np.ones(len(edges[0]), bool), edges), (size + 1, size + 1))
+    reached = np.zeros(size + 1, bool)
+    reached[csgraph.breadth_first_order(graph, size, return_predecessors=False)] = True
+    return reached[:size]
+
+
+def _classify_states(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray, np.bool_]:
+    """The live states, the terminal ones, and whether there is a cycle."""
+    possible = (outcomes.probs > 0) & outcomes.action_mask[..., None]
+    onward, size = possible & ~outcomes.terminated, len(possible)
+    tails = np.repeat(np.arange(size, dtype=np.int32), onward.sum((1, 2)))
+    heads = outcomes.next_states[onward]
+    live = reachable(outcomes.start_probs > 0, tails, heads)
+    entered = np.zeros_like(live)
+    entered[outcomes.next_states[possible & live[:, None, None]]] = True
+    graph = sparse.csr_array((np.ones(len(tails), bool), (tails, heads)), (size, size))
+    components, _ = csgraph.connected_components(graph, connection="strong")
+    return live, entered & ~live, np.any(tails == heads) | (components < size)
+
+
+def _never_brief(outcomes: Outcomes) -> np.bool_:
+    here = outcomes.start_probs > 0
+    for _ in range(SHARED_ROWS - 1):
+        possible = (outcomes.probs[here] > 0) & outcomes.action_mask[here, :, None]
+        if (possible & outcomes.terminated[here]).any():
+            return np.False_
+        here = np.bincount(outcomes.next_states[here][possible], minlength=len(here)) > 0
+    return np.True_
+
+
+def _can_idle(outcomes: Outcomes, live: np.ndarray) -> np.bool_:
+    """Whether free actions can keep an episode among some states. In doubt, it says yes."""
+    possible = outcomes.probs > 0
+    free = outcomes.action_mask & ~(possible & outcomes.terminated).any(-1)
+    free &= np.einsum("sak,sak->sa", outcomes.probs, outcomes.rewards) >= 0
+    states, next_states, possible = free.nonzero()[0], outcomes.next_states[free], possible[free]
+    inside = live
+    for _ in range(20):
+        stays = inside[states] & (inside[next_states] | ~possible).all(-1)
+        inside, before = np.bincount(states[stays], minlength=len(live)) > 0, inside
+        if (inside == before).all():
+            break
+    return inside.any()

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from mcjax.envs.derived import reachable
+from mcjax.envs.tables import reachable
 from mcjax.exact.model import Model
 
 

@@ -1,10 +1,38 @@
 """Tasks limited to H rewards, by backward induction."""
 
+import bisect
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from mcjax.exact.improvement import improve, look_ahead, taken
+from mcjax.exact.iteration import improve, look_ahead, taken
 from mcjax.exact.model import Chain, Model
-from mcjax.exact.solution import Plan
+
+
+class Plan(Sequence[np.ndarray]):
+    """`plan[t]` is the best action number `[S]` once `t` steps of the horizon have been taken.
+
+    Only the rows that differ from the next step's are stored. `np.asarray(plan)` is `[H, S]`.
+    """
+
+    def __init__(self, horizon: int, rows_by_steps_left: dict[int, np.ndarray]) -> None:
+        self._horizon = horizon
+        self._steps_left = sorted(rows_by_steps_left)
+        self._rows = rows_by_steps_left
+
+    def __len__(self) -> int:
+        return self._horizon
+
+    def __getitem__(self, step: int | slice) -> Any:
+        steps_left = range(self._horizon, 0, -1)[step]
+        if isinstance(steps_left, range):
+            return np.array([self[-left] for left in steps_left])
+        stored = self._steps_left[bisect.bisect_right(self._steps_left, steps_left) - 1]
+        return self._rows[stored].astype(np.int32)
+
+    def __repr__(self) -> str:
+        return f"Plan(horizon={self._horizon}, states={len(self._rows[1])})"
 
 
 def limited_values(chain: Chain, discount: float, horizon: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,52 +1,87 @@
-"""Policy iteration (Sutton and Barto, section 4.3), made safe for discount 1.
+"""Policy improvement and policy iteration (Sutton and Barto, sections 4.2, 4.3 and 5.4)."""
 
-It starts from a policy that surely ends or stops paying, and changes an action only for a real
-gain. Such a change closes a new loop only if the loop's mean reward is positive.
-"""
-
-import dataclasses
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
 from mcjax.exact import graphs
 from mcjax.exact.evaluation import Evaluation, evaluate_chain
-from mcjax.exact.improvement import Lookahead, improve, look_ahead, taken
 from mcjax.exact.model import Model
 
+# Values closer than this share of the terms that they were summed from count as tied.
+_TIE = 1e-13
 # Rounding can swap tied actions for ever, so only this many rounds may pass with no progress.
 _IDLE_ROUNDS = 8
 _PROGRESS = 1e-11
 
 
-@dataclasses.dataclass
-class PolicyIteration:
-    """The search for the best epsilon-soft policy with no time limit."""
+class Lookahead(NamedTuple):
+    """What each action is worth as the greedy action of an epsilon-soft policy."""
 
-    model: Model
-    discount: float
-    epsilon: float
+    worth: np.ndarray  # [S, A], (1 - epsilon) q(s, a) + epsilon mean_b q(s, b)
+    size: np.ndarray  # [S, A], the same sum of absolute terms, which bounds its rounding error
+
+
+def look_ahead(model: Model, v: np.ndarray, discount: float, epsilon: float) -> Lookahead:
+    """Back up finite values `v` `[S]` by one step."""
+    terms = (model.rewards, v), (model.stakes, np.abs(v))
+    tables = [now + discount * model.ahead(later) for now, later in terms]
+    if epsilon:
+        share = epsilon / model.legal.sum(-1, keepdims=True)
+        tables = [(1 - epsilon) * table + share * table.sum(-1, keepdims=True) for table in tables]
+    return Lookahead(*tables)
+
+
+def taken(table: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """`table[s, actions[s]]` for each state."""
+    return table[np.arange(len(actions)), actions]
+
+
+def improve(
+    ahead: Lookahead, allowed: np.ndarray, current: np.ndarray, noise: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first of the best `allowed` actions `[S]`, and its gain over the `current` worth `[S]`.
+
+    The gain is 0 for a tie. Changing only for a real gain is what keeps a policy that ends from
+    turning into one that waits for ever.
+    """
+    worth = np.where(allowed, ahead.worth, -np.inf)
+    best = worth.argmax(-1)
+    top = taken(worth, best)
+    margin = _TIE * (taken(ahead.size, best) + np.abs(current)) + noise
+    first = (worth >= (top - margin / 2)[:, None]).argmax(-1)
+    return first, np.where(top - current > margin, top - current, 0)
+
+
+class PolicyIteration:
+    """The search for the best epsilon-soft policy with no time limit, made safe for discount 1.
+
+    It starts from a policy that surely ends or stops paying, and changes an action only for a real
+    gain. Such a change closes a new loop only if the loop's mean reward is positive.
+    """
+
     actions: np.ndarray  # [S], the greedy actions so far
     allowed: np.ndarray  # [S, A], the actions that the search may change to
     parked: np.ndarray  # [S], states with no finite value, counted as 0 until an action beats that
 
-    @staticmethod
-    def start(model: Model, discount: float, epsilon: float) -> "PolicyIteration":
+    def __init__(self, model: Model, discount: float, epsilon: float) -> None:
+        self.model, self.discount, self.epsilon = model, discount, epsilon
+        first = model.legal.argmax(-1)
         if discount < 1:
-            actions, parked = model.legal.argmax(-1), np.zeros(len(model.legal), bool)
-            ahead = look_ahead(model, np.zeros(len(actions)), discount, epsilon)
-            actions, _ = improve(ahead, model.legal, taken(ahead.worth, actions))
-            return PolicyIteration(model, discount, epsilon, actions, model.legal.copy(), parked)
-        resting, allowed = _resting_and_finishing_pairs(model, epsilon)
-        rests, parked = resting.sum(-1) > 0, allowed.sum(-1) == 0
-        actions = np.where(rests, resting.argmax(-1), model.legal.argmax(-1))
+            self.allowed, self.parked = model.legal.copy(), np.zeros(len(first), bool)
+            ahead = look_ahead(model, np.zeros(len(first)), discount, epsilon)
+            self.actions, _ = improve(ahead, model.legal, taken(ahead.worth, first))
+            return
+        resting, self.allowed = _resting_and_finishing_pairs(model, epsilon)
+        rests, self.parked = resting.sum(-1) > 0, self.allowed.sum(-1) == 0
+        self.actions = np.where(rests, resting.argmax(-1), first)
         # Resting wherever possible makes values start at 0 there, and they only rise.
-        for targets, pairs in ((np.zeros_like(rests), resting), (rests, allowed)):
-            actions, _ = graphs.head_for(model, targets, 1.0 * pairs, actions, or_end=True)
-        if (model.rewards[parked] > 0).any():
+        for goals, pairs in ((np.zeros_like(rests), resting), (rests, self.allowed)):
+            self.actions, _ = graphs.head_for(model, goals, 1.0 * pairs, self.actions, or_end=True)
+        if (model.rewards[self.parked] > 0).any():
             # A state that can never finish may still hide a loop that gains without bound.
-            allowed[parked] = model.legal[parked]
-        return PolicyIteration(model, discount, epsilon, actions, allowed, parked)
+            self.allowed[self.parked] = model.legal[self.parked]
 
     def run(self) -> np.ndarray:
         """Improve `actions` to the best, and return the states `[S]` of loops that gain."""

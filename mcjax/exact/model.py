@@ -75,12 +75,8 @@ _MODELS: weakref.WeakKeyDictionary[MDP, Model] = weakref.WeakKeyDictionary()
 
 def model_of(env: MDP) -> Model:
     """The model of `env`, built once and kept for as long as `env` lives."""
-    if env not in _MODELS:
-        _MODELS[env] = _build_model(env)
-    return _MODELS[env]
-
-
-def _build_model(env: MDP) -> Model:
+    if env in _MODELS:
+        return _MODELS[env]
     legal = env.legal_actions
     used = legal & ~env.terminal_states[:, None]
     probs, rewards = np.asarray(env.probs, float), np.asarray(env.rewards, float)
@@ -90,10 +86,11 @@ def _build_model(env: MDP) -> Model:
     onward = (probs > 0) & ~terminated
     pairs = np.repeat(np.arange(legal.size, dtype=np.int32), onward.sum(-1).ravel())
     next_states = np.asarray(env.next_states)[onward].astype(np.int32)
-    return Model(
+    _MODELS[env] = Model(
         sparse.csr_array((probs[onward], (pairs, next_states)), (legal.size, len(legal))),
         np.einsum("sak,sak->sa", probs, rewards),
         np.einsum("sak,sak->sa", probs, np.abs(rewards)),
         np.where(used, probs.sum(-1, where=terminated), 1),
         legal | ~legal.any(-1, keepdims=True),
     )
+    return _MODELS[env]

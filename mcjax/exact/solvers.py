@@ -1,5 +1,6 @@
-"""`solve` and `exact_values`."""
+"""`solve`, `exact_values`, and what they return."""
 
+import dataclasses
 import sys
 
 import numpy as np
@@ -8,17 +9,39 @@ from numpy.typing import ArrayLike
 from mcjax.core import checks
 from mcjax.core.policies import as_policy
 from mcjax.envs.base import Env, check_settings
-from mcjax.envs.derived import reachable
 from mcjax.envs.mdp import MDP, follows_tables
-from mcjax.exact.evaluation import evaluate_chain
+from mcjax.envs.tables import reachable
+from mcjax.exact.evaluation import LONGEST_EPISODE, evaluate_chain
 from mcjax.exact.graphs import row_numbers
-from mcjax.exact.horizon import best_plan, limited_values
+from mcjax.exact.horizon import Plan, best_plan, limited_values
 from mcjax.exact.iteration import PolicyIteration
-from mcjax.exact.linear import LONGEST_EPISODE
 from mcjax.exact.model import model_of
-from mcjax.exact.solution import Plan, Solution
 
 _REMEDY = "Give the environment a discount below 1, or pass horizon=."
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """A policy and its exact values, as NumPy float64.
+
+    Attributes:
+        v: `[S]`, 0 in terminal states.
+        q: `[S, A]`, 0 in terminal states, and elsewhere NaN for illegal actions.
+        policy: `[S, A]` probabilities. From `solve` with a horizon, those of the first step.
+        start_value: the mean of `v` over the start distribution.
+        plan: from `solve` with a horizon, the greedy actions of every step; otherwise None.
+    """
+
+    v: np.ndarray
+    q: np.ndarray
+    policy: np.ndarray
+    start_value: float
+    plan: Plan | None = None
+
+    def __repr__(self) -> str:
+        states, actions = self.q.shape
+        limit = "" if self.plan is None else f", horizon={len(self.plan)}"
+        return f"Solution(start_value={self.start_value:.8g}, {states=}, {actions=}{limit})"
 
 
 def solve(env: Env, *, epsilon: float = 0.0, horizon: int | None = None) -> Solution:
@@ -39,14 +62,14 @@ def solve(env: Env, *, epsilon: float = 0.0, horizon: int | None = None) -> Solu
     Raises:
         ValueError: at discount 1 with no horizon, if the best start value is not finite.
     """
-    env, horizon = _as_mdp("solve", env, horizon, epsilon=epsilon)
+    env = _as_mdp("solve", env, epsilon=epsilon)
     checks.check_fraction("epsilon", epsilon)
     model, discount, epsilon = model_of(env), float(env.discount), float(epsilon)
     if horizon is not None:
-        checks.check_count("horizon", horizon, most=sys.maxsize)  # the plan's length
+        horizon = checks.check_count("horizon", horizon, most=sys.maxsize)  # the plan's length
         v, later, plan = best_plan(model, discount, epsilon, horizon)
         return _solution(env, model.soft_policy(plan[0], epsilon), v, later, plan)
-    search = PolicyIteration.start(model, discount, epsilon)
+    search = PolicyIteration(model, discount, epsilon)
     doomed = search.parked & (np.asarray(env.start_probs) > 0)
     if (gaining := search.run() & env.live_states).any():
         raise ValueError(
@@ -79,15 +102,15 @@ def exact_values(env: Env, policy: ArrayLike, *, horizon: int | None = None) -> 
     Raises:
         ValueError: at discount 1 with no horizon, if a start leads to a loop that keeps paying.
     """
-    env, horizon = _as_mdp("exact_values", env, horizon, policy=policy)
+    env = _as_mdp("exact_values", env, policy=policy)
     policy = as_policy("policy", policy, env.legal_actions, env.live_states)
     if horizon is None:
         return _without_horizon(env, policy, "The policy")
-    chain = model_of(env).under(policy)
+    chain, horizon = model_of(env).under(policy), checks.check_count("horizon", horizon)
     return _solution(env, policy, *limited_values(chain, float(env.discount), horizon))
 
 
-def _as_mdp(caller: str, env: Env, horizon: int | None, **others: object) -> tuple[MDP, int | None]:
+def _as_mdp(caller: str, env: Env, **others: object) -> MDP:
     for name, value in {"env": env, **others}.items():
         # Flattening a long list of numbers just to look for tracers would be slow.
         if checks.is_traced(value if name == "env" else checks.as_array(name, value)):
@@ -107,7 +130,7 @@ def _as_mdp(caller: str, env: Env, horizon: int | None, **others: object) -> tup
             f"{caller} reads the tables, but {type(env).__name__} overrides how they are sampled: "
             "build an MDP from changed tables instead."
         )
-    return env, None if horizon is None else checks.check_count("horizon", horizon)
+    return env
 
 
 def _without_horizon(env: MDP, policy: np.ndarray, subject: str) -> Solution:

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from mcjax.envs.arguments import cells_of
-from mcjax.envs.racetrack import Racetrack
-from mcjax.envs.tracks import CHANGES, motion
+from mcjax.envs.racetrack import CHANGES, Racetrack, motion
 from mcjax.plot import canvas
 from mcjax.plot.grids import draw_map
 
