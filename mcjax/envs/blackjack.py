@@ -18,6 +18,8 @@ STICK, HIT = 0, 1
 _CARDS = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}
 _NATURAL_PROB = 2 * _CARDS[1] * _CARDS[10]
 _DECISIONS = 200
+_NUM_STATES = {"book": 211, "totals": 201}
+_NATURAL_STATES = {dealer: _DECISIONS + dealer - 1 for dealer in _CARDS}
 # Aces take soft 12 to soft 21, hard 12 and hard 21 in 19 hits, and one more action ends the game.
 _LONGEST_GAME = 20
 
@@ -53,16 +55,15 @@ class Blackjack(MDP):
         discount: Number = 1.0,
         max_steps: int | None = _LONGEST_GAME,
     ) -> None:
-        checks.check_choice("rules", rules, ("book", "totals"))
+        checks.check_choice("rules", rules, _NUM_STATES)
         assign(self, rules=rules)
-        naturals = rules == "book"
         if start is None:
-            start_probs = _deal(naturals)
+            start_probs = _deal(rules)
         else:
-            size = _num_states(naturals)
+            size = _NUM_STATES[rules]
             start_probs = np.arange(size) == self._start_index(start, size - 2)
         max_steps = _LONGEST_GAME if max_steps is None else max_steps
-        super().__init__(*_outcomes(naturals), start_probs, discount=discount, max_steps=max_steps)
+        super().__init__(*_outcomes(rules), start_probs, discount=discount, max_steps=max_steps)
 
     def state_index(
         self, player_sum: int, dealer_card: int, usable_ace: int, natural: int = False
@@ -72,7 +73,7 @@ class Blackjack(MDP):
         dealer = as_whole("dealer_card", dealer_card, 1, 10)
         if as_flag("natural", natural) and hand != (21, True):
             raise ValueError("A natural is an ace and a ten: give player_sum=21, usable_ace=True.")
-        return _natural_index(dealer) if natural and self.rules == "book" else _index(hand, dealer)
+        return _NATURAL_STATES[dealer] if natural and self.rules == "book" else _index(hand, dealer)
 
     def describe_state(self, index: int) -> str:
         index = as_whole("state", index, 0, self.num_states - 1)
@@ -116,14 +117,6 @@ def _index(hand: Hand, dealer: int) -> int:
     return (hand[1] * 10 + hand[0] - 12) * 10 + dealer - 1
 
 
-def _natural_index(dealer: int) -> int:
-    return _DECISIONS + dealer - 1
-
-
-def _num_states(naturals: bool) -> int:
-    return _DECISIONS + 10 * naturals + 1
-
-
 def _add_card(hand: Hand, card: int) -> Hand:
     low_sum = hand[0] - 10 * hand[1] + card
     usable = (hand[1] or card == 1) and low_sum <= 11
@@ -150,21 +143,21 @@ def _showdown(total: int, dealer: int) -> list[float]:
     return probs
 
 
-def _deal(naturals: bool) -> np.ndarray:
+def _deal(rules: str) -> np.ndarray:
     """The distribution `[S]` of the first state with a decision."""
-    probs = np.zeros(_num_states(naturals))
+    probs = np.zeros(_NUM_STATES[rules])
     for dealer, dealer_prob in _CARDS.items():
         for hand, prob in _draw_until((0, False), 12).items():
             probs[_index(hand, dealer)] = dealer_prob * prob
-        if naturals:
-            probs[_natural_index(dealer)] = dealer_prob * _NATURAL_PROB
+        if rules == "book":
+            probs[_NATURAL_STATES[dealer]] = dealer_prob * _NATURAL_PROB
             probs[_index((21, True), dealer)] -= dealer_prob * _NATURAL_PROB
     return probs
 
 
-def _outcomes(naturals: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _outcomes(rules: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Outcome tables `[S, 2, 10]`: a hit has one outcome a card, and a stick has three."""
-    shape = (_num_states(naturals), 2, len(_CARDS))
+    shape = (_NUM_STATES[rules], 2, len(_CARDS))
     over = shape[0] - 1
     probs, next_states, rewards = np.zeros(shape), np.full(shape, over), np.zeros(shape)
     for total, usable, dealer in itertools.product(range(12, 22), (False, True), _CARDS):
@@ -177,8 +170,8 @@ def _outcomes(naturals: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nd
                 rewards[state, HIT, card - 1] = -1
             else:
                 next_states[state, HIT, card - 1] = _index(hand, dealer)
-    for dealer in _CARDS if naturals else ():
-        state, draw = _natural_index(dealer), {1: _CARDS[10], 10: _CARDS[1]}.get(dealer, 0.0)
+    for dealer in _CARDS if rules == "book" else ():
+        state, draw = _NATURAL_STATES[dealer], {1: _CARDS[10], 10: _CARDS[1]}.get(dealer, 0.0)
         probs[state, :, :2], rewards[state, :, :2] = (draw, 1 - draw), (0, 1)
     probs[over, :, 0] = 1
     return probs, next_states, rewards, next_states == over
