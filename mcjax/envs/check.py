@@ -4,7 +4,6 @@ import random
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from chex import ArrayTree
 from jax import Array
@@ -13,7 +12,7 @@ from mcjax.backend import limits
 from mcjax.core import checks, guards
 from mcjax.core.draws import call_with_key, random_bits
 from mcjax.core.guards import unguarded
-from mcjax.core.pytree import is_key
+from mcjax.core.pytree import cast_like, to_host
 from mcjax.envs.base import Env, check_settings
 from mcjax.envs.mdp import follows_tables
 from mcjax.envs.signatures import check_signatures, has_reset_to
@@ -85,7 +84,7 @@ class _Trial:
         bits = self.rng.integers(2**32, size=(_EPISODES, 2), dtype=np.uint32)
         with guards.restored():
             first, second = (copy(self.on_device, bits, *arguments) for copy in self.copies[method])
-        if not all(jax.tree.leaves(jax.tree.map(_same_bits, first, second))):
+        if _as_bytes(first) != _as_bytes(second):
             raise ValueError(
                 f"{self.name}.{method} gives different results for the same arguments: "
                 f"{_USE_THE_KEY}."
@@ -105,42 +104,31 @@ class _Trial:
 
     def play(self, state: ArrayTree, method: str, *, steps: int = _MOST_STEPS) -> None:
         """Act at random from the states that `method` gave, until the episodes end."""
-        running = np.ones(_EPISODES, bool)
-        index = np.asarray(self.call("observe", state))
-        self._check_states(index, running, running, lambda _: f"{self.name}.{method}")
-        for _ in range(min(steps, self.env.max_steps)):
-            state, index, running = self._advance(state, index, running)
-            if not running.any():
-                break
-
-    def _advance(
-        self, state: ArrayTree, index: np.ndarray, running: np.ndarray
-    ) -> tuple[ArrayTree, np.ndarray, np.ndarray]:
-        # A lane whose episode has ended borrows a running one's state, which `step` must accept.
-        lanes = np.where(running, np.arange(_EPISODES), running.argmax())
-        state, legal = _take_lanes(state, lanes), self.legal[index[lanes]]
-        action = np.argmax(legal + self.rng.random(legal.shape), -1).astype(np.int32)
-        state, reward, terminated = self.call("step", state, action)
-        reward, going_on = np.asarray(reward, float), running & ~np.asarray(terminated)
 
         def source(lane: int) -> str:
             return f"{self.name}.step, in state {index[lane]} with action {action[lane]},"
 
-        if (wrong := running & ~np.isfinite(reward)).any():
-            lane = int(wrong.argmax())
-            raise ValueError(f"{source(lane)} gives the reward {reward[lane]}: keep it finite.")
-        next_index = np.asarray(self.call("observe", state))
-        self._check_states(next_index, running, going_on, source)
-        return state, next_index, going_on
+        running = np.ones(_EPISODES, bool)
+        index = self._observe(state, running, running, lambda _: f"{self.name}.{method}")
+        for _ in range(min(steps, self.env.max_steps)):
+            # A lane whose episode has ended borrows a running one's state: `step` must accept it.
+            lanes = np.where(running, np.arange(_EPISODES), running.argmax())
+            state, legal = _take_lanes(state, lanes), self.legal[index[lanes]]
+            action = np.argmax(legal + self.rng.random(legal.shape), -1).astype(np.int32)
+            state, reward, terminated = self.call("step", state, action)
+            reward, going_on = np.asarray(reward, float), running & ~np.asarray(terminated)
+            if (wrong := running & ~np.isfinite(reward)).any():
+                lane = int(wrong.argmax())
+                raise ValueError(f"{source(lane)} gives the reward {reward[lane]}: keep it finite.")
+            index, running = self._observe(state, running, going_on, source), going_on
+            if not running.any():
+                break
 
-    def _check_states(
-        self,
-        index: np.ndarray,
-        reached: np.ndarray,
-        acting: np.ndarray,
-        source: Callable[[int], str],
-    ) -> None:
-        last = self.env.num_states - 1
+    def _observe(
+        self, state: ArrayTree, reached: np.ndarray, acting: np.ndarray, source: Callable[..., str]
+    ) -> np.ndarray:
+        """The checked number of each lane's state. `source(lane)` says where it came from."""
+        index, last = np.asarray(self.call("observe", state)), self.env.num_states - 1
         safe = np.where((index >= 0) & (index <= last), index, 0)
         for wrong, fault in (
             (
@@ -161,16 +149,16 @@ class _Trial:
             if wrong.any():
                 lane = int(wrong.argmax())
                 raise ValueError(f"{source(lane)} gives state {index[lane]}, {fault}.")
+        return index
 
     def _compile(self, method: str) -> Callable[..., ArrayTree]:
-        def cast(state: ArrayTree) -> ArrayTree:
-            return jax.tree.map(lambda x, like: _cast(x, like.dtype), state, self.state_types)
-
         def call(env: Env, bits: Array, *arguments: ArrayTree) -> ArrayTree:
             if method == "observe":
                 return env.observe(*arguments)
             result = call_with_key(getattr(env, method), bits, *arguments)
-            return (cast(result[0]), *result[1:]) if method == "step" else cast(result)
+            if method == "step":
+                return cast_like(result[0], self.state_types), *result[1:]
+            return cast_like(result, self.state_types)
 
         return jax.jit(lambda env, *batch: jax.vmap(lambda *one: call(env, *one))(*batch))
 
@@ -180,15 +168,8 @@ def _take_lanes(state: ArrayTree, lanes: Array) -> ArrayTree:
     return jax.tree.map(lambda leaf: leaf[lanes], state)
 
 
-def _cast(value: jax.typing.ArrayLike, dtype: np.dtype) -> Array:
-    array = jnp.asarray(value)
-    return array if is_key(array) else array.astype(dtype)
-
-
-def _same_bits(first: Array, second: Array) -> bool:
-    if is_key(first):
-        first, second = jax.random.key_data(first), jax.random.key_data(second)
-    return np.asarray(first).tobytes() == np.asarray(second).tobytes()
+def _as_bytes(tree: ArrayTree) -> list[bytes]:
+    return [leaf.tobytes() for leaf in jax.tree.leaves(to_host(tree))]
 
 
 def _global_generators() -> tuple[object, ...]:

@@ -32,8 +32,14 @@ def check_signatures(env: Env) -> ArrayTree:
     `env` must have passed `check_settings`; its leaves may be tracers. Returns the shape and type
     of each part of the state from `reset`, to which later states can be cast.
     """
-    _check_fields(env)
     name = type(env).__name__
+    for path, leaf in jax.tree.leaves_with_path(env):
+        is_text = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSU"
+        if is_text or not isinstance(leaf, _NUMBERS):
+            raise TypeError(
+                f"{name}{keystr(path)} is {leaf!r}, which JAX cannot trace: declare the field "
+                "with mcjax.static()."
+            )
     key = jax.eval_shape(lambda: jax.random.key(0))
     number = ShapeDtypeStruct((), jnp.int32)
 
@@ -69,16 +75,6 @@ def check_signatures(env: Env) -> ArrayTree:
 def has_reset_to(env: Env) -> bool:
     """Whether `env` allows exploring starts."""
     return type(env).reset_to is not Env.reset_to
-
-
-def _check_fields(env: Env) -> None:
-    for path, leaf in jax.tree.leaves_with_path(env):
-        is_text = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSU"
-        if is_text or not isinstance(leaf, _NUMBERS):
-            raise TypeError(
-                f"{type(env).__name__}{keystr(path)} is {leaf!r}, which JAX cannot trace: declare "
-                "the field with mcjax.static()."
-            )
 
 
 def _check_state(method: str, state: ArrayTree, first: ArrayTree) -> None:
