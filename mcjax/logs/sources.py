@@ -7,6 +7,7 @@ becomes SQL.
 import contextlib
 import csv
 import dataclasses
+import functools
 import glob
 import gzip
 import itertools
@@ -14,7 +15,7 @@ import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -50,19 +51,17 @@ class Source:
     def run(self, query: str) -> dict[str, np.ndarray]:
         """The columns that `query` gives, in which `{table}` stands for this table."""
         with _explain_errors(self.name):
-            return self._run(query.replace("{table}", self.relation)).fetchnumpy()
+            query = query.replace("{table}", self.relation)
+            return self.connection.execute(query, self.parameters).fetchnumpy()
 
     def records(self, first: int, count: int) -> list[list[str]]:
         """Some records as text, without padding."""
-        query = f"SELECT columns(*)::VARCHAR FROM {self.relation} LIMIT {count} OFFSET {first}"
-        with _explain_errors(self.name):
-            return [[(cell or "").strip() for cell in row] for row in self._run(query).fetchall()]
+        texts = "coalesce(columns(*)::VARCHAR, '')"
+        columns = self.run(f"SELECT {texts} FROM {{table}} LIMIT {count} OFFSET {first}")
+        return [[cell.strip() for cell in row] for row in zip(*columns.values(), strict=True)]
 
     def check_complete(self, num_records: int) -> None:
         """Raise an error if a query that gave `num_records` has lost some."""
-
-    def _run(self, query: str) -> "Connection":
-        return self.connection.execute(query, self.parameters)
 
 
 def connect(needed_by: str) -> "Connection":
@@ -127,10 +126,9 @@ def _open_file(connection: "Connection", name: str, encoding: str) -> Source:
         magic = file.read(4)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         raise ValueError(f"{name} is a workbook or a zip archive: save the table as CSV.")
-    # DuckDB reads every path as a pattern.
-    parameters = {"path": glob.escape(str(path))}
+    parameters = {"path": glob.escape(str(path))}  # DuckDB reads every path as a pattern
     if magic != b"PAR1":
-        return _open_csv(connection, name, _Text(path, encoding), parameters)
+        return _Csv(name, connection, path, parameters, encoding)
     relation = "read_parquet($path, hive_partitioning = false)"
     with _explain_errors(name):
         described = connection.execute(f"DESCRIBE FROM {relation}", parameters).fetchall()
@@ -139,36 +137,35 @@ def _open_file(connection: "Connection", name: str, encoding: str) -> Source:
     return Source(name, connection, relation, parameters, types, header, lambda r: f"row {r + 1}")
 
 
-@dataclasses.dataclass
-class _Text:
-    """A CSV file as Python sees it, for what DuckDB does not tell: delimiters and row numbers."""
+class _Csv(Source):
+    """Python reads the file too, for what DuckDB does not tell: delimiters and row numbers."""
 
-    path: Path
-    encoding: str
-    delimiter: str = ","
+    def __init__(
+        self, name: str, connection: "Connection", path: Path, parameters: dict, encoding: str
+    ) -> None:
+        opener: Any = gzip.open if path.suffix == ".gz" else open
+        self._open_bytes = functools.partial(opener, path, "rb")
+        self._open_text = functools.partial(opener, path, "rt", encoding=encoding, newline="")
+        with _explain_errors(name), self._open_text() as file:
+            head = list(itertools.islice(filter(str.strip, file), HEAD_ROWS))
+            widths = {d: [len(row) for row in csv.reader(head, delimiter=d)] for d in _DELIMITERS}
+        if not head:
+            raise ValueError(f"{name} is empty.")
+        delimiter = max(_DELIMITERS, key=lambda d: statistics.median_high(widths[d]))
+        # One spare column shows the rows that have too many cells.
+        columns = {f"c{position}": "VARCHAR" for position in range(max(widths[delimiter]) + 1)}
+        parameters.update(delimiter=delimiter, encoding=encoding, columns=columns, parallel=True)
+        super().__init__(name, connection, _CSV, parameters, [*columns.values()], None, self._row)
 
-    def open(self, *, binary: bool = False) -> IO[Any]:
-        opener: Any = gzip.open if self.path.suffix == ".gz" else open
-        if binary:
-            return opener(self.path, "rb")
-        return opener(self.path, "rt", encoding=self.encoding, newline="")
+    def run(self, query: str) -> dict[str, np.ndarray]:
+        if self.parameters["parallel"]:
+            with contextlib.suppress(ValueError):
+                return super().run(query)
+        # The parallel reader refuses line breaks inside quotes.
+        self.parameters["parallel"] = False
+        return super().run(query)
 
-    def row_name(self, record: int) -> str:
-        # DuckDB passes over empty lines, which an editor or a spreadsheet counts.
-        with (
-            contextlib.suppress(OSError, ValueError, csv.Error, StopIteration),
-            self.open() as file,
-        ):
-            rows = enumerate(csv.reader(file, delimiter=self.delimiter), 1)
-            return f"row {next(itertools.islice((n for n, row in rows if row), record, None))}"
-        return f"row {record + 1} (not counting empty lines)"
-
-    def _chunks(self) -> Iterator[bytes]:
-        with self.open(binary=True) as file:
-            while chunk := file.read(2**20):
-                yield chunk
-
-    def check_quotes(self, name: str, num_records: int) -> None:
+    def check_complete(self, num_records: int) -> None:
         """DuckDB lets a quote that is never closed swallow the rest of the file, with no error."""
         if not any(b'"' in chunk for chunk in self._chunks()):
             return
@@ -177,53 +174,28 @@ class _Text:
             breaks, last = breaks + (chunk.count(b"\n") or chunk.count(b"\r")), chunk[-1:]
         if num_records >= breaks + (last not in b"\r\n"):
             return
-        done = 0
-        with self.open() as file:
-            try:
-                for _ in csv.reader(file, delimiter=self.delimiter, strict=True):
-                    done += 1
-            except csv.Error:
-                raise ValueError(f"{name}, row {done + 1} cannot be read: {_OPEN_QUOTE}.") from None
-
-
-def _open_csv(
-    connection: "Connection", name: str, text: _Text, parameters: dict[str, Any]
-) -> Source:
-    with _explain_errors(name), text.open() as file:
-        head = list(itertools.islice(filter(str.strip, file), HEAD_ROWS))
-        widths = {d: [len(row) for row in csv.reader(head, delimiter=d)] for d in _DELIMITERS}
-    if not head:
-        raise ValueError(f"{name} is empty.")
-    text.delimiter = max(_DELIMITERS, key=lambda d: statistics.median_high(widths[d]))
-    # One spare column shows the rows that have too many cells.
-    columns = {f"c{position}": "VARCHAR" for position in range(max(widths[text.delimiter]) + 1)}
-    parameters |= {"delimiter": text.delimiter, "encoding": text.encoding}
-    parameters |= {"columns": columns, "parallel": True}
-    return _Csv(name, connection, _CSV, parameters, [*columns.values()], None, text.row_name, text)
-
-
-@dataclasses.dataclass
-class _Csv(Source):
-    text: _Text
-
-    def check_complete(self, num_records: int) -> None:
-        self.text.check_quotes(self.name, num_records)
-
-    def run(self, query: str) -> dict[str, np.ndarray]:
-        return self._in_parallel_if_possible(super().run, query)
-
-    def records(self, first: int, count: int) -> list[list[str]]:
-        return self._in_parallel_if_possible(super().records, first, count)
-
-    def _in_parallel_if_possible(self, read: Callable[..., Any], *arguments: object) -> Any:
+        row = 1
         try:
-            return read(*arguments)
-        except ValueError:
-            if not self.parameters["parallel"]:
-                raise
-        # The parallel reader refuses line breaks inside quotes.
-        self.parameters["parallel"] = False
-        return read(*arguments)
+            for _ in self._rows(strict=True):
+                row += 1
+        except csv.Error:
+            raise ValueError(f"{self.name}, row {row} cannot be read: {_OPEN_QUOTE}.") from None
+
+    def _row(self, record: int) -> str:
+        # DuckDB passes over empty lines, which an editor or a spreadsheet counts.
+        filled = (number for number, row in enumerate(self._rows(strict=False), 1) if row)
+        with contextlib.suppress(OSError, ValueError, csv.Error, StopIteration):
+            return f"row {next(itertools.islice(filled, record, None))}"
+        return f"row {record + 1} (not counting empty lines)"
+
+    def _rows(self, *, strict: bool) -> Iterator[list[str]]:
+        with self._open_text() as file:
+            yield from csv.reader(file, delimiter=self.parameters["delimiter"], strict=strict)
+
+    def _chunks(self) -> Iterator[bytes]:
+        with self._open_bytes() as file:
+            while chunk := file.read(2**20):
+                yield chunk
 
 
 @contextlib.contextmanager
