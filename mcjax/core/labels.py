@@ -1,8 +1,8 @@
 """What the numbers of states and actions stand for, and where logged steps came from."""
 
 import dataclasses
-from collections.abc import Hashable
-from typing import Protocol
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -46,11 +46,10 @@ def _label(labels: tuple[Hashable, ...] | None, number: int) -> Hashable:
     return int(number) if labels is None or number >= len(labels) else labels[number]
 
 
-class Origin(Protocol):
+class Origin(NamedTuple):
     """The table that episodes were read from, so that later errors can name its rows."""
 
     notes: tuple[str, ...]  # what the reader assumed
     has_states: bool
-
-    def place(self, step: int, role: str) -> str:
-        """The file, row and column of the `role` (state or action) of a step, counted in order."""
+    # The file, row and column of a step, counted in order, and of a role: state or action.
+    place: Callable[[int, str], str]

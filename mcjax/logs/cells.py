@@ -1,8 +1,7 @@
 """A table's cells as NumPy columns, and errors that name a cell."""
 
 import re
-from collections.abc import Callable
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -19,18 +18,12 @@ _FLAG_ROLES = ("terminated", "truncated")
 _SPACES = "' ' || chr(9) || chr(160)"
 
 
-class Coded(NamedTuple):
-    """A column of labels: cell i holds `texts[codes[i]]`, or is blank if its code is -1."""
-
-    codes: np.ndarray
-    texts: list[str]
-
-
 class Cells:
     """The columns that have a role, over the rows that hold anything. Rows count from 0.
 
     A column of numbers has NaN for a missing value, and infinity for text. One of flags has 0, 1,
-    -1 for a missing value and 2 for text. Any other has whole numbers, `BLANK` or `TEXT`.
+    -1 for a missing value and 2 for text. Any other has whole numbers, `BLANK` or `TEXT`. Where
+    a method takes a `column`, that is a role or a position.
     """
 
     def __init__(self, source: Source, columns: Columns, decimal: str) -> None:
@@ -50,12 +43,11 @@ class Cells:
             self._kept = np.flatnonzero(kinds != 1)
         self._values = {position: fetched[f"v{position}"][self._kept] for position in roles}
         self.count = len(kinds[self._kept])
-        self.place = _cell_namer(source.name, source.row_name, self._kept, columns)
         if not self.count:
             raise ValueError(f"{source.name} has no rows.")
         if (long := kinds[self._kept] == 2).any():
             raise ValueError(
-                f"{self.place(int(long.argmax()), None)} has more than {columns.width} cells: "
+                f"{self.place(int(long.argmax()))} has more than {columns.width} cells: "
                 "quote a cell that holds the delimiter, as a decimal comma does, and name every "
                 "column."
             )
@@ -91,36 +83,34 @@ class Cells:
         return f"""CASE WHEN {same} THEN {number}
             WHEN {cell} IS NULL THEN {BLANK} ELSE {TEXT} END::{whole}"""
 
-    def position(self, role: str) -> int:
-        return self.columns.positions[role][0]
+    def position(self, column: str | int) -> int:
+        return self.columns.positions[column][0] if isinstance(column, str) else column
 
     def has(self, role: str) -> bool:
         return role in self.columns.positions
 
-    def take(self, position: int) -> np.ndarray:
+    def take(self, column: str | int) -> np.ndarray:
         """A column, which is then forgotten, as a long log has no room for copies."""
-        return self._values.pop(position)
+        return self._values.pop(self.position(column))
 
     def numbers(self, role: str) -> np.ndarray:
         """`[rows]` float64, NaN where the cell is missing."""
-        values = self.take(position := self.position(role))
+        values = self.take(role)
         if (wrong := np.isinf(values)).any():
             row, remedy = int(wrong.argmax()), "give a finite number"
-            if "," in self._text(row, position) and self.decimal == ".":
+            if "," in self._text(row, role) and self.decimal == ".":
                 remedy += ", with no thousands separator. For decimal commas, set decimal to ','"
             elif self.decimal == ",":
                 remedy += ", with a decimal comma and no thousands separator"
-            self.fail(row, position, remedy)
+            self.fail(row, role, remedy)
         return values
 
-    def flags(self, role: str) -> np.ndarray:
-        """`[rows]`: 0, 1, or -1 where the cell is missing."""
-        values = self.take(position := self.position(role))
-        self.require(values != 2, position, "give true or false, or 1 or 0")
-        return values
+    def coded(self, column: str | int) -> tuple[np.ndarray, list[str]]:
+        """`codes, texts`: cell i holds `texts[codes[i]]`, or is blank if its code is -1.
 
-    def coded(self, position: int) -> Coded:
-        """A column as text, with numbers in numerical order before the rest."""
+        Among the texts, numbers come in numerical order before the rest.
+        """
+        position = self.position(column)
         # Labels that look the same are the same, however their accents and spaces are encoded.
         text = f"nfc_normalize(replace(c{position}::VARCHAR, chr(160), ' '))"
         text = f"nullif(trim({text}, {_SPACES}), '')"
@@ -134,20 +124,29 @@ class Cells:
         # The header's own text is among them.
         used = np.bincount(codes + 1, minlength=len(texts) + 1)[1:] > 0
         renumbered = np.append(np.cumsum(used) - 1, -1)
-        return Coded(renumbered[codes], [texts[code] for code in np.flatnonzero(used)])
+        return renumbered[codes], [texts[code] for code in np.flatnonzero(used)]
 
-    def require(self, sound: np.ndarray, position: int, remedy: str) -> None:
+    def require(self, sound: np.ndarray, column: str | int, remedy: str) -> None:
         """Raise an error for the first row that is not `sound`."""
         if not sound.all():
-            self.fail(int(sound.argmin()), position, remedy)
+            self.fail(int(sound.argmin()), column, remedy)
 
-    def fail(self, row: int, position: int, remedy: str) -> NoReturn:
-        text = self._text(row, position)
+    def fail(self, row: int, column: str | int, remedy: str) -> NoReturn:
+        text = self._text(row, column)
         shown = repr(text[:60]) if text else "blank"
-        raise ValueError(f"{self.place(row, position)} is {shown}: {remedy}.")
+        raise ValueError(f"{self.place(row, column)} is {shown}: {remedy}.")
 
-    def _text(self, row: int, position: int) -> str:
-        return self.source.records(_record_of(self._kept, row), 1)[0][position]
+    def place(self, row: int, column: str | int = "") -> str:
+        """The table, the row, and the column if there is just one. The source may be closed."""
+        found = self.columns.positions.get(column, []) if isinstance(column, str) else [column]
+        place = f"{self.source.name}, {self.source.row_name(self._record(row))}"
+        return f"{place}, {self.columns.name(found[0])}" if len(found) == 1 else place
+
+    def _text(self, row: int, column: str | int) -> str:
+        return self.source.records(self._record(row), 1)[0][self.position(column)]
+
+    def _record(self, row: int) -> int:
+        return self._kept.start + row if isinstance(self._kept, slice) else int(self._kept[row])
 
 
 def _all_blank(positions: range) -> str:
@@ -158,19 +157,3 @@ def _all_blank(positions: range) -> str:
         for k in positions
     ]
     return " AND ".join(tests) or "true"
-
-
-def _record_of(kept: slice | np.ndarray, row: int) -> int:
-    return kept.start + row if isinstance(kept, slice) else int(kept[row])
-
-
-def _cell_namer(
-    name: str, row_name: Callable[[int], str], kept: slice | np.ndarray, columns: Columns
-) -> Callable[[int, int | None], str]:
-    """A function that names a cell. It outlives the table, so it must not hold on to it."""
-
-    def place(row: int, position: int | None) -> str:
-        column = "" if position is None else f", {columns.name(position)}"
-        return f"{name}, {row_name(_record_of(kept, row))}{column}"
-
-    return place

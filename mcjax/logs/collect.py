@@ -4,7 +4,7 @@ import bisect
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -42,7 +42,6 @@ def collect(
         key: a JAX random key, which also seeds the environment.
         env_or_id: an environment, wrappers and all, or an id for `gymnasium.make`.
         policy: anything that `read_policy` takes. By default all actions are equally likely.
-        num_episodes: how many.
         max_steps: an episode that reaches it is unfinished, like one that Gymnasium truncates.
         **make_options: for `gymnasium.make`.
     """
@@ -142,7 +141,7 @@ def _policy_rows(policy: object, space: Space) -> Callable[[int], tuple[list[flo
 
     @functools.cache
     def row_of(state: int) -> tuple[list[float], list[float]]:
-        label: Hashable = space.labels.state(state)
+        label = space.labels.state(state)
         if policy is None:
             row = np.ones(space.num_actions)
         elif table is None:

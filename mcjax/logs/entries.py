@@ -11,18 +11,16 @@ from mcjax.core import checks
 from mcjax.core.labels import Labels
 from mcjax.logs.cells import Cells
 from mcjax.logs.columns import POLICY, Roles, find_columns, plain
-from mcjax.logs.numbering import number_labels, read_label
+from mcjax.logs.numbering import Numbered, number_labels, read_label
 from mcjax.logs.sources import open_source
 from mcjax.logs.space import Space, check_pairs
 
 
 class Entries(NamedTuple):
-    """Row i gives `probs[i]` to `actions[action_codes[i]]` in `states[state_codes[i]]`."""
+    """Rows that each give a probability to an action in a state."""
 
-    states: list[Hashable] | None  # None if the rows hold in every state
-    state_codes: np.ndarray
-    actions: list[Hashable]
-    action_codes: np.ndarray
+    states: Numbered  # without labels if the rows hold in every state
+    actions: Numbered
     probs: np.ndarray
     place: Callable[[int, str], str]  # of a row's state, action or probability
 
@@ -39,12 +37,10 @@ def from_choices(choices: Mapping[Hashable, Any], space: Space) -> Entries:
             rows.append((code, choice, 1))
     if not rows:
         raise ValueError("The policy is empty.")
-    states, (codes, actions, probs) = list(choices), zip(*rows, strict=True)
+    states, (codes, actions, probs) = tuple(choices), zip(*rows, strict=True)
     return Entries(
-        states,
-        np.array(codes),
-        list(actions),
-        np.arange(len(rows)),
+        Numbered(np.array(codes), states),
+        Numbered(np.arange(len(rows)), actions),
         checks.as_array("The policy's probabilities", probs).astype(float),
         lambda row, role: f"The policy's {role} for state {states[codes[row]]!r}",
     )
@@ -71,18 +67,11 @@ def from_table(
                 f"name it with columns={{{max(lacking)!r}: ...}}, or give None."
             )
         cells = Cells(table, found, decimal)
-        numbered = {}
-        for role in filter(cells.has, ("state", "action")):
-            numbers, labels = number_labels(cells, role, as_labels=True)
-            cells.require(numbers >= 0, cells.position(role), f"every row needs its {role}")
-            numbered[role] = list(labels or ()), numbers
+        states = number_labels(cells, "state", as_labels=True)
+        actions = number_labels(cells, "action", as_labels=True)
+        cells.require(actions.numbers >= 0, "action", "every row needs its action")
         probs = cells.numbers("probability") if cells.has("probability") else np.ones(cells.count)
-
-    def place(row: int, role: str) -> str:
-        return cells.place(row, cells.position(role) if cells.has(role) else None)
-
-    states, state_codes = numbered.get("state", (None, np.zeros(cells.count, int)))
-    return Entries(states, state_codes, *numbered["action"], probs, place)
+    return Entries(states, actions, probs, cells.place)
 
 
 def _canonical(label: Hashable) -> Hashable:
@@ -94,9 +83,10 @@ def _canonical(label: Hashable) -> Hashable:
 
 
 def _renumber(
-    entries: Entries, role: str, given: list[Hashable], codes: np.ndarray, known: Sequence | None
+    entries: Entries, role: str, column: Numbered, known: Sequence | None
 ) -> tuple[np.ndarray, list[Hashable]]:
     """Each row's number for its `role`, and the labels that had to be added after the `known`."""
+    codes, given = column.numbers, column.labels or ()
     keys = list(map(_canonical, given))
     if known is not None:
         index = {_canonical(label): number for number, label in enumerate(known)}
@@ -123,12 +113,10 @@ def fill(entries: Entries, space: Space) -> tuple[np.ndarray, Labels]:
         row = int(wrong.argmax())
         shown = "blank" if np.isnan(probs[row]) else probs[row]
         raise ValueError(f"{entries.place(row, 'probability')} is {shown}: give one in [0, 1].")
-    actions, added = _renumber(
-        entries, "action", entries.actions, entries.action_codes, labels.actions
-    )
-    states = entries.state_codes
-    if entries.states is not None:
-        states, _ = _renumber(entries, "state", entries.states, states, labels.states)
+    actions, added = _renumber(entries, "action", entries.actions, labels.actions)
+    states, everywhere = entries.states.numbers, entries.states.labels is None
+    if not everywhere:
+        states, _ = _renumber(entries, "state", entries.states, labels.states)
     shape = max(space.num_states, int(states.max()) + 1), max(space.num_actions, actions.max() + 1)
     check_pairs(*map(int, shape))
     repeated = np.ones(len(probs), bool)
@@ -146,7 +134,7 @@ def fill(entries: Entries, space: Space) -> tuple[np.ndarray, Labels]:
             f"{sums[row]:.6g}, not 1."
         )
     table = np.zeros(shape)
-    table[slice(None) if entries.states is None else states, actions] = probs
+    table[slice(None) if everywhere else states, actions] = probs
     if added:
         labels = dataclasses.replace(labels, actions=(*(labels.actions or ()), *added))
     return table[: None if labels.states is None else space.num_states], labels

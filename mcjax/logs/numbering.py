@@ -27,18 +27,11 @@ def read_label(text: str) -> Hashable:
     return _TRUTHS.get(text.casefold(), text)
 
 
-def whole_numbers(cells: Cells, position: int, remedy: str) -> np.ndarray:
-    """`[rows]` integers, `BLANK` where the cell is missing."""
-    values = cells.take(position)
-    if not (values == TEXT).any():
-        return values
-    codes, texts = cells.coded(position)
-    return _as_numbers(cells, position, codes, texts, remedy)
-
-
-def _as_numbers(
-    cells: Cells, position: int, codes: np.ndarray, texts: list[str], remedy: str
+def as_numbers(
+    cells: Cells, column: str | int, codes: np.ndarray, texts: list[str], remedy: str
 ) -> np.ndarray:
+    """What `cells.coded` gave, as `[rows]` integers, with `BLANK` where the cell is missing."""
+
     def number(text: str) -> int:
         label = read_label(text.replace(cells.decimal, "."))
         if isinstance(label, int) and abs(label) < 2**63 and label != BLANK:
@@ -46,20 +39,26 @@ def _as_numbers(
         return BLANK if text.casefold() in MISSING else TEXT
 
     values = np.array([*map(number, texts), BLANK], np.int64)[codes]
-    cells.require(values != TEXT, position, remedy)
+    cells.require(values != TEXT, column, remedy)
     return values
 
 
 def number_labels(cells: Cells, role: str, as_labels: bool) -> Numbered:
-    """One column of whole numbers keeps them. Anything else is numbered in sorted order."""
-    positions = cells.columns.positions[role]
-    keep = len(positions) == 1 and not as_labels
-    parts = [_number_column(cells, role, position, keep, as_labels) for position in positions]
+    """One column of whole numbers keeps them. Anything else is numbered in sorted order.
+
+    With no column, every row has the number 0.
+    """
+    positions = cells.columns.positions.get(role, [])
+    if not positions:
+        return Numbered(np.zeros(cells.count, np.int32), None)
+    parts = [_number_column(cells, role, position, as_labels) for position in positions]
+    if role == "state":
+        for position, part in zip(positions, parts, strict=True):
+            cells.require(part.numbers >= 0, position, "every row needs a state")
     if len(parts) == 1:
         return parts[0]
     combined = np.zeros(cells.count, np.int64)
-    for position, part in zip(positions, parts, strict=True):
-        cells.require(part.numbers >= 0, position, "every row needs a state")
+    for part in parts:
         # Numbering after each column keeps the product from overflowing.
         combined, _ = _ranks(combined * len(part.labels or ()) + part.numbers)
     examples = np.zeros(combined.max() + 1, np.int64)
@@ -68,7 +67,7 @@ def number_labels(cells: Cells, role: str, as_labels: bool) -> Numbered:
     return Numbered(combined, tuple(zip(*by_part, strict=True)))
 
 
-def _number_column(cells: Cells, role: str, position: int, keep: bool, as_labels: bool) -> Numbered:
+def _number_column(cells: Cells, role: str, position: int, as_labels: bool) -> Numbered:
     remedy = f"or list {role!r} in as_labels to number the values as they come"
     values = cells.take(position)
     if (values == TEXT).any():
@@ -77,12 +76,15 @@ def _number_column(cells: Cells, role: str, position: int, keep: bool, as_labels
         words = {text.casefold() for text in texts} - set(MISSING)
         truths = words and words <= set(_TRUTHS)
         if as_labels or not (any(numeric) or truths):
-            return _merge_spellings(codes, list(map(read_label, texts)) if as_labels else [*texts])
+            labels = [read_label(text) if as_labels else text for text in texts]
+            # Spellings of one label, such as 1 and 1.0, share a number.
+            index = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+            return Numbered(np.array([*map(index.get, labels), -1], np.int32)[codes], tuple(index))
         # A slip such as "1O" must not turn a column of numbers into labels.
         rule = f"a column of {role}s holds only whole numbers or only text; correct it, {remedy}"
-        values = _as_numbers(cells, position, codes, texts, rule)
+        values = as_numbers(cells, position, codes, texts, rule)
     blank = values == BLANK
-    if keep:
+    if not as_labels and cells.columns.positions[role] == [position]:
         values[blank] = 0
         rule = f"give a number from 0 to {MAX_PAIRS - 1:,}, {remedy}"
         cells.require((values >= 0) & (values < MAX_PAIRS), position, rule)
@@ -91,12 +93,6 @@ def _number_column(cells: Cells, role: str, position: int, keep: bool, as_labels
     numbers = np.full(cells.count, -1)
     numbers[~blank], distinct = _ranks(values[~blank])
     return Numbered(numbers, tuple(distinct.tolist()))
-
-
-def _merge_spellings(codes: np.ndarray, labels: list[Hashable]) -> Numbered:
-    """Spellings of one label, such as 1 and 1.0, share a number."""
-    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
-    return Numbered(np.array([*map(numbers.get, labels), -1], np.int32)[codes], tuple(numbers))
 
 
 def _ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

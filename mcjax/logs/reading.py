@@ -1,34 +1,19 @@
 """`read_episodes`: a table with a row for each step, as `Episodes`."""
 
-import dataclasses
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection, Hashable
 
 import numpy as np
 
 from mcjax.core import checks
 from mcjax.core.episodes import Episodes, pack
-from mcjax.core.labels import Labels
+from mcjax.core.labels import Labels, Origin
 from mcjax.core.packing import LARGEST_FLOAT, SMALLEST_PROB, Steps
 from mcjax.core.pytree import assign
 from mcjax.logs.cells import Cells
-from mcjax.logs.columns import LOG, Roles, find_columns, plain
-from mcjax.logs.grouping import Grouping, group_rows
-from mcjax.logs.numbering import Numbered, number_labels
+from mcjax.logs.columns import LOG, Roles, find_columns
+from mcjax.logs.grouping import Grouping
+from mcjax.logs.numbering import number_labels
 from mcjax.logs.sources import open_source
-
-
-@dataclasses.dataclass
-class _Origin:
-    notes: tuple[str, ...]
-    has_states: bool
-    rows: np.ndarray | None  # [steps]; None if step i is row i
-    positions: dict[str, list[int]]
-    name_cell: Callable[[int, int | None], str]
-
-    def place(self, step: int, role: str) -> str:
-        row = step if self.rows is None else int(self.rows[step])
-        positions = self.positions.get(role, [])
-        return self.name_cell(row, positions[0] if len(positions) == 1 else None)
 
 
 def read_episodes(
@@ -74,96 +59,57 @@ def read_episodes(
     return episodes
 
 
-def _read_steps(cells: Cells, as_labels: Collection[str]) -> tuple[Steps, Labels | None, _Origin]:
-    states = Numbered(np.zeros(cells.count, np.int32), None)
-    if cells.has("state"):
-        states = number_labels(cells, "state", "state" in as_labels)
-        cells.require(states.numbers >= 0, cells.position("state"), "every row needs a state")
+def _read_steps(cells: Cells, as_labels: Collection[str]) -> tuple[Steps, Labels | None, Origin]:
+    states = number_labels(cells, "state", "state" in as_labels)
     actions = number_labels(cells, "action", "action" in as_labels)
     acts = actions.numbers >= 0
     rewards, probs = _read_numbers(cells, acts)
-    flags = {role: cells.flags(role) for role in ("terminated", "truncated") if cells.has(role)}
-    for role, values in flags.items():
-        cells.require((values >= 0) | ~acts, cells.position(role), "give true or false")
-    stops = np.any([values == 1 for values in flags.values()], 0) if flags else None
-    grouping = group_rows(cells, stops, acts)
+    flags = {}
+    for role in filter(cells.has, ("terminated", "truncated")):
+        values = cells.take(role)
+        sound = (values != 2) & ((values >= 0) | ~acts)
+        cells.require(sound, role, "give true or false, or 1 or 0")
+        flags[role] = values == 1
+    grouping = Grouping(cells, acts, flags)
 
-    ends = np.append(np.flatnonzero(grouping.starts)[1:], cells.count) - 1
-    observed = _final_observations(cells, grouping, acts, ends)
-    terminated = _terminated(cells, grouping, flags, ends, observed)
-    last_states = np.where(observed, grouping.arranged(states.numbers)[ends], -1)
-    rows = grouping.order
-    if observed.any():
+    rows = grouping.order  # [steps]; None if step i is row i
+    if grouping.observed.any():
         rows = np.flatnonzero(acts) if rows is None else rows[acts[rows]]
     kept = slice(None) if rows is None else rows
+    last_states = grouping.arranged(states.numbers)[grouping.ends]
     steps = Steps(
-        np.diff(ends, prepend=-1) - observed,
+        np.diff(grouping.ends, prepend=-1) - grouping.observed,
         states.numbers[kept],
         actions.numbers[kept],
         rewards[kept],
         probs[kept],
-        terminated,
-        last_states,
+        grouping.terminated(),
+        np.where(grouping.observed, last_states, -1),
     )
     header, positions = cells.columns.header, cells.columns.positions
     names = tuple(header[position] for position in positions.get("state", []) if header)
     labelled = states.labels is not None or actions.labels is not None
     labels = Labels(states.labels, actions.labels, names) if labelled or names else None
+
+    def place(step: int, role: str) -> str:
+        return cells.place(step if rows is None else int(rows[step]), role)
+
     notes = _notes(cells, grouping, labels or Labels())
-    return steps, labels, _Origin(notes, cells.has("state"), rows, positions, cells.place)
+    return steps, labels, Origin(notes, cells.has("state"), place)
 
 
 def _read_numbers(cells: Cells, acts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rewards, position = cells.numbers("reward"), cells.position("reward")
+    rewards = cells.numbers("reward")
     remedy = "the row has a reward, so it needs an action; a final observation has neither"
-    cells.require(acts | np.isnan(rewards), cells.position("action"), remedy)
+    cells.require(acts | np.isnan(rewards), "action", remedy)
     remedy = f"every action needs a reward, of size at most {LARGEST_FLOAT:.1e}"
-    cells.require(~acts | (np.abs(rewards) <= LARGEST_FLOAT), position, remedy)
+    cells.require(~acts | (np.abs(rewards) <= LARGEST_FLOAT), "reward", remedy)
     if not cells.has("behavior_prob"):
         return rewards, np.broadcast_to(np.nan, cells.count)
     probs = cells.numbers("behavior_prob")
     remedy = "an action that was taken has a probability in (0, 1], not a logarithm or a percentage"
-    sound = ~acts | ((probs > SMALLEST_PROB) & (probs <= 1))
-    cells.require(sound, cells.position("behavior_prob"), remedy)
+    cells.require(~acts | ((probs > SMALLEST_PROB) & (probs <= 1)), "behavior_prob", remedy)
     return rewards, probs
-
-
-def _final_observations(
-    cells: Cells, grouping: Grouping, acts: np.ndarray, ends: np.ndarray
-) -> np.ndarray:
-    """Booleans `[episodes]`: whether the last row has only a state."""
-    idle = ~grouping.arranged(acts)
-    observed = idle[ends] & ~grouping.starts[ends]
-    idle[ends[observed]] = False
-    if idle.any():
-        remedy = "only the row after an episode's last step can do without an action"
-        cells.fail(grouping.row(int(idle.argmax())), cells.position("action"), remedy)
-    return observed
-
-
-def _terminated(
-    cells: Cells,
-    grouping: Grouping,
-    flags: dict[str, np.ndarray],
-    ends: np.ndarray,
-    observed: np.ndarray,
-) -> np.ndarray:
-    """Booleans `[episodes]`. A flag stands on the last step, or on the observation after it."""
-    raised = {}
-    for role, values in flags.items():
-        marks = grouping.arranged(values == 1)
-        raised[role] = marks[ends] | marks[ends - observed]
-        marks[ends], marks[ends - observed] = False, False
-        if marks.any():
-            remedy = "the episode has more rows after its end; give each episode an id of its own"
-            cells.fail(grouping.row(int(marks.argmax())), cells.position(role), remedy)
-    cut = raised.get("truncated", np.zeros(len(ends), bool))
-    if "terminated" not in raised:
-        return ~cut
-    header = cells.columns.header
-    # Gymnasium's "terminated" wins over a time limit, but "done" stands for either.
-    either = bool(header) and plain(header[cells.position("terminated")]).endswith("done")
-    return raised["terminated"] & ~(cut & either)
 
 
 def _notes(cells: Cells, grouping: Grouping, labels: Labels) -> tuple[str, ...]:
