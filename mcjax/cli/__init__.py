@@ -22,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args.run(args)
     except (ValueError, TypeError, OSError, ImportError) as error:
-        print(f"mcjax: {error}", file=sys.stderr)
+        hint = " Here that is --columns (or --policy-columns) ROLE=COLUMN."
+        print(f"mcjax: {error}" + (hint if "columns={" in str(error) else ""), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

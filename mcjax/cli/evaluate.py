@@ -8,7 +8,6 @@ import numpy as np
 
 from mcjax.evaluation.estimators import REPORTED_ESTIMATORS
 from mcjax.evaluation.evaluate import evaluate
-from mcjax.evaluation.report import Report
 from mcjax.logs.columns import LOG
 from mcjax.logs.policies import read_policy
 from mcjax.logs.reading import read_episodes
@@ -77,18 +76,6 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def run(args: argparse.Namespace) -> None:
-    try:
-        report = _evaluate(args)
-    except ValueError as error:
-        if "columns={" not in str(error):
-            raise
-        raise ValueError(
-            f"{error} Here that is --columns (or --policy-columns) ROLE=COLUMN."
-        ) from None
-    print(json.dumps(report.to_dict(), indent=2) if args.json else report)
-
-
-def _evaluate(args: argparse.Namespace) -> Report:
     episodes = read_episodes(
         args.log,
         columns=_parse_roles(args.columns),
@@ -104,7 +91,8 @@ def _evaluate(args: argparse.Namespace) -> Report:
         encoding=args.policy_encoding or args.encoding,
     )
     names = "discount estimator confidence return_range estimate_behavior num_resamples seed"
-    return evaluate(episodes, policy, **{name: getattr(args, name) for name in names.split()})
+    report = evaluate(episodes, policy, **{name: getattr(args, name) for name in names.split()})
+    print(json.dumps(report.to_dict(), indent=2) if args.json else report)
 
 
 def _load_array(path: str) -> np.ndarray:
