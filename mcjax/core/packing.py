@@ -1,6 +1,6 @@
 """Between steps listed one after another and `[time, lane]` arrays, on the host."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -65,15 +65,11 @@ class Packing(NamedTuple):
         by_lane = np.full((len(self.bounds) - 1, self.rows), padding, dtype)
         for lane, run in zip(by_lane, np.split(column, self.bounds[1:-1]), strict=True):
             lane[: len(run)] = run
-        packed = np.empty(by_lane.shape[::-1], dtype)
-        _copy_in_blocks(by_lane.T, packed)
-        return packed
+        return _copy_in_blocks(by_lane.T, "C")
 
     def unpack(self, packed: Any) -> np.ndarray:
         """`[time, lane]` as `[steps]`."""
-        packed = np.asarray(packed)[: self.num_rows]
-        by_lane = np.empty(packed.shape[::-1], packed.dtype)
-        _copy_in_blocks(packed, by_lane.T)
+        by_lane = _copy_in_blocks(np.asarray(packed)[: self.num_rows], "F").T
         sizes = np.diff(self.bounds)
         return np.concatenate([lane[:size] for lane, size in zip(by_lane, sizes, strict=True)])
 
@@ -84,11 +80,13 @@ class Packing(NamedTuple):
         return steps - self.bounds[lanes], lanes
 
 
-def _copy_in_blocks(source: np.ndarray, target: np.ndarray) -> None:
+def _copy_in_blocks(source: np.ndarray, order: Literal["C", "F"]) -> np.ndarray:
     # A transposition is several times faster in blocks that fit the cache.
+    target = np.empty_like(source, order=order)
     rows = max(2**14 // source.shape[1], 16)
     for first in range(0, len(source), rows):
         target[first : first + rows] = source[first : first + rows]
+    return target
 
 
 def check_steps(given: Steps) -> Steps:
