@@ -6,7 +6,6 @@ import numpy as np
 
 from mcjax.backend import threads
 from mcjax.core.packing import Steps
-from mcjax.evaluation.model import Transitions, count_folds, model_values
 from mcjax.evaluation.weights import Weights, relative
 
 REPORTED_ESTIMATORS = (
@@ -54,16 +53,15 @@ class StepWeights:
     def __init__(self, steps: Steps, log_weights: np.ndarray, discount: float) -> None:
         self._firsts, self._last_times = steps.firsts, steps.lengths - 1
         self._times = np.arange(len(log_weights)) - np.repeat(self._firsts, steps.lengths)
-        horizon, finals = int(steps.lengths.max()), log_weights[steps.lasts].astype(float)
+        horizon, self._finals = int(steps.lengths.max()), log_weights[steps.lasts].astype(float)
         # An episode that has ended keeps its last weight, and earns nothing more.
-        ended = np.logaddexp.accumulate(_log_totals(steps.lengths, finals, horizon + 1)[0])
-        going, scale, self._scaled = _log_totals(self._times, log_weights, horizon)
-        self._log_totals, self._finals = np.logaddexp(going, ended[:-1]), finals
+        ended = np.logaddexp.accumulate(_log_totals(steps.lengths, self._finals, horizon + 1)[0])
+        going, self._scale, self._scaled = _log_totals(self._times, log_weights, horizon)
+        self._log_totals = np.logaddexp(going, ended[:-1])
         self._log_discounts = np.log(discount) * np.arange(horizon)
         self._log_discounts[0] = 0
-        self._scale = scale
-        self._to_shares = np.where(scale == -np.inf, 0, np.exp(scale - self._log_totals))
-        self._discounted = np.exp(self._log_discounts) * self._to_shares
+        shares = np.exp(self._scale - self._log_totals)
+        self._to_shares = np.where(self._scale == -np.inf, 0, shares)
 
     def ordinary(self, values: np.ndarray) -> np.ndarray:
         """`[episodes]`: `sum_t discount^t w[i, t] values[i, t]`."""
@@ -82,7 +80,7 @@ class StepWeights:
         means = np.bincount(self._times, self._scaled * values) * self._to_shares
         terms = values - means[self._times]
         terms *= self._scaled
-        terms *= self._discounted[self._times]
+        terms *= (np.exp(self._log_discounts) * self._to_shares)[self._times]
         effects, parts = np.add.reduceat(terms, self._firsts), np.exp(self._log_discounts) * means
         for sign in (1, -1):
             # The sum over later times of parts / W, in logarithms, a sign at a time.
@@ -103,23 +101,14 @@ def _log_totals(
     return np.log(np.bincount(groups, scaled, size)) + largest, largest.astype(float), scaled
 
 
-class Corrections(NamedTuple):
-    """What a model of the log gives the doubly robust estimators."""
-
-    residuals: np.ndarray  # [steps], R + discount * v(S') - q(S, A)
-    baselines: np.ndarray  # [episodes], v(S[0])
-    model_value: float  # from the start, in the model of the whole log
-
-
 def estimate_all(
-    steps: Steps, weights: Weights, corrections: Corrections, discount: float
+    steps: Steps, weights: Weights, residuals: np.ndarray, baselines: np.ndarray, discount: float
 ) -> dict[str, Ratio]:
     """The estimators that can be resampled.
 
     The doubly robust ones (Jiang and Li, 2016; Thomas and Brunskill, 2016) add the weighted
-    residuals to the baselines.
+    `residuals` `[steps]` to the `baselines` `[episodes]`. `model.cross_fit` gives both.
     """
-    residuals, baselines, _ = corrections
     per_step = StepWeights(steps, weights.running_log_weights, discount)
     weighted_residuals, weighted_rewards = threads.in_parallel(
         lambda: per_step.weighted(residuals), lambda: per_step.weighted(steps.rewards)
@@ -142,25 +131,7 @@ def estimate_all(
 
 
 def _ordinary_and_weighted(returns: np.ndarray, log_weights: np.ndarray) -> tuple[Ratio, Ratio]:
-    """The ordinary and the weighted estimator."""
     scaled = relative(log_weights)
     # A 0 that only zero weights produced is no estimate.
     products = np.where(returns == 0, 0, returns * np.exp(log_weights)) + 0 / scaled.max()
     return Ratio(products), Ratio(scaled * returns, scaled)
-
-
-def cross_fit(steps: Steps, target: np.ndarray, discount: float, folds: np.ndarray) -> Corrections:
-    """`folds` `[episodes]` splits the log in two. Each half is judged by the other's model."""
-    num_states, num_actions = target.shape
-    log, step_folds = Transitions.of(steps, *target.shape), np.repeat(folds, steps.lengths)
-    halves = count_folds(log, step_folds, (num_states, num_actions))
-    q = np.stack([model_values(half, target, discount)[1] for half in reversed(halves)])
-    # Any finite q keeps the estimate unbiased, as long as v is its mean under the target.
-    q = np.where(np.isfinite(q), q, 0)
-    v, starts = (q * target).sum(-1), steps.states[steps.firsts]
-    residuals = (discount * v).take(np.roll(steps.states + step_folds * np.int32(num_states), -1))
-    residuals[steps.lasts] = 0
-    residuals += steps.rewards
-    residuals -= q.take(log.pairs + step_folds * np.int32(target.size))
-    whole = model_values(halves[0].plus(halves[1]), target, discount)[0]
-    return Corrections(residuals, v[folds.astype(int), starts], Ratio(whole[starts]).value)

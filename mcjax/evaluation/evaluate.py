@@ -7,15 +7,13 @@ from mcjax.core import checks
 from mcjax.core.episodes import Episodes, host_steps, pack
 from mcjax.core.guards import unguarded
 from mcjax.core.packing import Steps
-from mcjax.evaluation import estimators, intervals, verdict
-from mcjax.evaluation.coverage import Coverage
+from mcjax.evaluation import estimators, intervals, model, verdict
 from mcjax.evaluation.estimators import REPORTED_ESTIMATORS, Ratio
+from mcjax.evaluation.intervals import UNDEFINED
 from mcjax.evaluation.report import Estimate, Report
 from mcjax.evaluation.weights import Weights, weigh
 from mcjax.logs.behavior import ESTIMATED, with_behavior
 from mcjax.logs.policies import policy_for
-
-_UNDEFINED = (np.nan, np.nan)
 
 
 @unguarded
@@ -50,7 +48,15 @@ def evaluate(
         seed: of the bootstrap and of the split for cross-fitting.
     """
     steps = host_steps(episodes, "evaluate")
-    discount, confidence, return_range = _check_options(discount, confidence, return_range)
+    checks.check_fraction("discount", discount)
+    checks.check_fraction("confidence", confidence)
+    if confidence in (0, 1):
+        raise ValueError(
+            f"confidence is {confidence}: give a number between 0 and 1, such as 0.95."
+        )
+    discount, confidence = float(discount), float(confidence)
+    if return_range is not None:
+        return_range = intervals.as_range("return_range", return_range)
     checks.check_count("num_resamples", num_resamples, least=100, most=intervals.MAX_RESAMPLES)
     estimator = estimators.recommend(steps) if estimator is None else estimator
     checks.check_choice("estimator", estimator, REPORTED_ESTIMATORS)
@@ -64,13 +70,13 @@ def evaluate(
     # Weights of 0 and infinity are expected, and what they leave undefined is reported as such.
     with np.errstate(all="ignore"):
         order = random.permutation(len(steps.lengths))
-        weights, corrections, coverage = threads.in_parallel(
+        weights, (residuals, baselines, model_values), coverage = threads.in_parallel(
             lambda: weigh(packed, steps, target.probs, discount),
-            lambda: estimators.cross_fit(steps, target.probs, discount, order % 2 == 1),
-            lambda: Coverage.of(steps, target.probs),
+            lambda: model.cross_fit(steps, target.probs, discount, order % 2 == 1),
+            lambda: verdict.Coverage(steps, target.probs, target.labels),
         )
         bound = _bound(steps, weights, return_range, confidence, estimate_behavior, notes)
-        ratios = estimators.estimate_all(steps, weights, corrections, discount)
+        ratios = estimators.estimate_all(steps, weights, residuals, baselines, discount)
         ratios["logged"] = Ratio(weights.returns)
         resampled = intervals.resample(ratios, order, int(num_resamples), random)
         values = {name: ratio.value for name, ratio in ratios.items()}
@@ -79,17 +85,15 @@ def evaluate(
         estimates = {
             name: Estimate(value, intervals.percentiles(resampled[name], confidence))
             if np.isfinite(value) and len(order) > 1
-            else Estimate(value, _UNDEFINED)
+            else Estimate(value, UNDEFINED)
             for name, value in values.items()
         }
-        # A model that has to guess most of the target's actions is no estimate.
-        estimates["model"] = Estimate(
-            corrections.model_value if coverage.unlogged_share < 0.5 else np.nan, _UNDEFINED
-        )
         found = verdict.diagnose(steps, weights, coverage, ratios[estimator].influences, discount)
-        reasons, minor = verdict.judge(
-            found, steps, weights, coverage, estimates[estimator].interval, target.labels
-        )
+        low, high = estimates[estimator].interval
+        reasons, minor = verdict.judge(found, steps, weights, coverage, high - low)
+        # A model that has to guess most of the target's actions is no estimate.
+        model_value = Ratio(model_values).value if found.unlogged_share < 0.5 else np.nan
+        estimates["model"] = Estimate(model_value, UNDEFINED)
     logged, gain = estimates.pop("logged"), estimates.pop("gain")
     return Report(
         estimator=estimator,
@@ -109,25 +113,6 @@ def evaluate(
     )
 
 
-def _check_options(
-    discount: float, confidence: float, return_range: tuple[float, float] | None
-) -> tuple[float, float, tuple[float, float] | None]:
-    checks.check_fraction("discount", discount)
-    checks.check_fraction("confidence", confidence)
-    if confidence in (0, 1):
-        raise ValueError(
-            f"confidence is {confidence}: give a number between 0 and 1, such as 0.95."
-        )
-    if return_range is not None:
-        ends = checks.as_array("return_range", return_range)
-        if ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
-            raise ValueError(
-                f"return_range is {return_range!r}: give two finite numbers, the lower one first."
-            )
-        return_range = float(ends[0]), float(ends[1])
-    return float(discount), float(confidence), return_range
-
-
 def _bound(
     steps: Steps,
     weights: Weights,
@@ -138,7 +123,7 @@ def _bound(
 ) -> tuple[float, float]:
     """The finite-sample bound. If it is undefined, `notes` gets the reason."""
     if return_range is None:
-        return _UNDEFINED
+        return UNDEFINED
     (low, high), returns = return_range, weights.returns
     slack = 1e-5 * max(abs(low), abs(high))
     if (outside := steps.terminated & ((returns < low - slack) | (returns > high + slack))).any():
@@ -148,7 +133,7 @@ def _bound(
         )
     if estimated:
         notes.append("The bound is undefined: it needs the true behaviour probabilities.")
-        return _UNDEFINED
+        return UNDEFINED
     log_weights = np.where(steps.terminated, weights.log_weights, -np.inf)
     bound = intervals.finite_sample_bound(returns, log_weights, return_range, confidence)
     if np.isnan(bound[0]):
@@ -157,8 +142,7 @@ def _bound(
 
 
 def _why_undefined(estimates: dict[str, Estimate]) -> list[str]:
-    undefined = [name for name, estimate in estimates.items() if np.isnan(estimate.value)]
-    notes = []
+    undefined, notes = [name for name, each in estimates.items() if np.isnan(each.value)], []
     if overflowing := [name for name in undefined if name != "model"]:
         notes.append(f"Undefined, as their terms overflow: {', '.join(overflowing)}.")
     if "model" in undefined:

@@ -22,8 +22,8 @@ from mcjax.core.policies import uniform_policy
 from mcjax.core.pytree import replace, static, struct
 from mcjax.diagnosis.signs import uneven_weights
 from mcjax.envs.base import Env
-from mcjax.evaluation.coverage import Coverage
 from mcjax.evaluation.passes import BuiltIn, Greedy, completes_cuts, make_passes
+from mcjax.evaluation.verdict import Coverage
 from mcjax.logs.behavior import ESTIMATED, with_behavior
 from mcjax.logs.policies import align_with_log, place_of
 from mcjax.logs.space import Space, check_pairs
@@ -108,16 +108,24 @@ def fit(
         )
     checks.check_fraction("discount", discount)
     max_passes = checks.check_count("max_passes", max_passes)
-    policies = _policies(episodes, steps, algorithm)
-    task, labels = _task(episodes, steps, policies, float(discount), action_mask)
+    policies = {
+        name: align_with_log(policy, episodes, steps)[0]
+        for name in ("policy", "target", "behavior_policy", "initial_policy")
+        if isinstance(algorithm, BuiltIn) and (policy := getattr(algorithm, name, None)) is not None
+    }
+    task, labels = _task(episodes, steps, list(policies.values()), float(discount), action_mask)
     algorithm = replace(algorithm, **{name: _padded(p, task) for name, p in policies.items()})
     state = algorithm.init(task)
     steps = _with_probs(steps, algorithm, state, estimate_behavior)
     doubts = [ESTIMATED] * estimate_behavior + _doubts(episodes, steps, algorithm, state)
     doubts += _check_unfinished(steps, algorithm, task)
     packed = replace(pack(steps), discount=jnp.asarray(task.discount))
-    (state, found), unsettled = make_passes(packed, steps, algorithm, task, max_passes)
-    doubts += unsettled + _weak_estimates(algorithm, state)
+    state, found, unsettled = make_passes(packed, steps, algorithm, task, max_passes)
+    doubts += unsettled
+    if isinstance(algorithm, OffPolicyPrediction):
+        doubts += uneven_weights(state.v.weighted, algorithm.estimator, state.discount)
+    elif isinstance(algorithm, MCBasic):
+        doubts += unfinished_iteration(state)
     if np.isinf(np.asarray(found.main_table)).any():
         raise ValueError("The estimates overflow: use a weighted estimator, or smaller rewards.")
     count, num_steps, num_cut = len(steps.lengths), len(steps.states), (~steps.terminated).sum()
@@ -140,17 +148,6 @@ def fit(
     )
 
 
-def _policies(episodes: Episodes, steps: Steps, algorithm: Algorithm) -> dict[str, np.ndarray]:
-    """The policies among the algorithm's arguments, checked against the log."""
-    names = ("policy", "target", "behavior_policy", "initial_policy")
-    given = {name: getattr(algorithm, name, None) for name in names}
-    return {
-        name: align_with_log(policy, episodes, steps)[0]
-        for name, policy in given.items()
-        if policy is not None and isinstance(algorithm, BuiltIn)
-    }
-
-
 def _padded(policy: np.ndarray, task: _Sizes) -> np.ndarray:
     """At the task's sizes, and uniform in the states that it left out."""
     legal = task.legal_actions
@@ -159,14 +156,10 @@ def _padded(policy: np.ndarray, task: _Sizes) -> np.ndarray:
 
 
 def _task(
-    episodes: Episodes,
-    steps: Steps,
-    policies: dict[str, np.ndarray],
-    discount: float,
-    action_mask: Any,
+    episodes: Episodes, steps: Steps, policies: list[np.ndarray], discount: float, action_mask: Any
 ) -> tuple[_Sizes, Labels]:
     labels, *shape = Space.of(steps, episodes.labels)
-    for policy in policies.values():
+    for policy in policies:
         shape = [*map(max, shape, policy.shape)]
     if action_mask is not None:
         action_mask = checks.as_array("action_mask", action_mask).astype(bool)
@@ -207,9 +200,9 @@ def _doubts(episodes: Episodes, steps: Steps, algorithm: Algorithm, state: Any) 
                 f"gives it probability {probs[step]:.3g}: use OffPolicyPrediction."
             )
     elif isinstance(algorithm, OffPolicyPrediction):
-        coverage = Coverage.of(steps, np.asarray(state.policy))
+        coverage = Coverage(steps, np.asarray(state.policy), episodes.labels or Labels())
         if coverage.unsupported.any():
-            worst = coverage.describe_worst(episodes.labels or Labels())
+            worst = coverage.describe_worst()
             return [f"The values leave out actions that were never logged, above all {worst}."]
     elif isinstance(algorithm, Greedy) and not isinstance(algorithm, OffPolicyControl):
         return [
@@ -217,12 +210,6 @@ def _doubts(episodes: Episodes, steps: Steps, algorithm: Algorithm, state: Any) 
             "OffPolicyControl goes further."
         ]
     return []
-
-
-def _weak_estimates(algorithm: Algorithm, state: Any) -> list[str]:
-    if isinstance(algorithm, OffPolicyPrediction):
-        return uneven_weights(state.v.weighted, algorithm.estimator, state.discount)
-    return unfinished_iteration(state) if isinstance(algorithm, MCBasic) else []
 
 
 def _check_unfinished(steps: Steps, algorithm: Algorithm, task: _Sizes) -> list[str]:

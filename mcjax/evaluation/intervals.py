@@ -5,10 +5,19 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import optimize, special
 
+from mcjax.core import checks
 from mcjax.evaluation.estimators import Ratio
 
 MAX_GROUPS = 2**12
 MAX_RESAMPLES = 100_000
+UNDEFINED = (np.nan, np.nan)
+
+
+def as_range(name: str, given: object) -> tuple[float, float]:
+    ends = checks.as_array(name, given)
+    if ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
+        raise ValueError(f"{name} is {given!r}: give two finite numbers, the lower one first.")
+    return float(ends[0]), float(ends[1])
 
 
 def resample(
@@ -38,7 +47,7 @@ def percentiles(resampled: np.ndarray, confidence: float) -> tuple[float, float]
     """The middle `confidence` of the resamples; NaN if more than a tail's worth are undefined."""
     tail, known = (1 - confidence) / 2, resampled[np.isfinite(resampled)]
     if len(known) < (1 - tail) * len(resampled):
-        return np.nan, np.nan
+        return UNDEFINED
     low, high = np.quantile(known, [tail, 1 - tail])
     return float(low), float(high)
 
@@ -61,7 +70,7 @@ def finite_sample_bound(
         for gap in (returns - low, high - returns)
     )
     # Bounds that cross are a sign of wrong probabilities.
-    return (low + above, high - below) if low + above <= high - below else (np.nan, np.nan)
+    return (low + above, high - below) if low + above <= high - below else UNDEFINED
 
 
 def _least_mean(log_samples: np.ndarray, risk: float) -> float:

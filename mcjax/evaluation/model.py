@@ -11,58 +11,67 @@ from mcjax.exact.evaluation import evaluate_chain
 from mcjax.exact.model import Model
 
 
-class Transitions(NamedTuple):
-    """Fields are `[steps]`. With S states, a step that ends the task leads to S.
+class Counts(NamedTuple):
+    """Sums over some of the steps. With S states, a step that ends the task leads to S.
 
     The last step of an unfinished episode leads to S + 1, unless the log says where it led.
     """
 
-    pairs: np.ndarray  # state * A + action
-    next_states: np.ndarray
-    rewards: np.ndarray
-
-    @staticmethod
-    def of(steps: Steps, num_states: int, num_actions: int) -> "Transitions":
-        next_states = np.roll(steps.states, -1)
-        cut_at = np.where(steps.last_states < 0, num_states + 1, steps.last_states)
-        next_states[steps.lasts] = np.where(steps.terminated, num_states, cut_at)
-        return Transitions(steps.states * num_actions + steps.actions, next_states, steps.rewards)
-
-
-class Counts(NamedTuple):
-    """Sums over some of the steps."""
-
     moves: sparse.csr_array  # [S * A, S + 2], how often each pair led where
     rewards: np.ndarray  # [S * A]
 
-    def plus(self, other: "Counts") -> "Counts":
-        return Counts(self.moves + other.moves, self.rewards + other.rewards)
 
-
-def count_folds(log: Transitions, folds: np.ndarray, shape: tuple[int, int]) -> list[Counts]:
-    """The counts of the steps where `folds` `[steps]` is false, and of those where it is true."""
-    size, width = shape[0] * shape[1], shape[0] + 2
-    rows = log.pairs + folds * np.int32(size)
+def count_steps(steps: Steps, rows: np.ndarray, num_rows: int, num_states: int) -> Counts:
+    """Count each step in its entry of `rows` `[steps]`, such as `state * A + action`."""
+    next_states, width = np.roll(steps.states, -1), num_states + 2
+    cut_at = np.where(steps.last_states < 0, num_states + 1, steps.last_states)
+    next_states[steps.lasts] = np.where(steps.terminated, num_states, cut_at)
     # Narrow keys sort twice as fast.
-    narrow = np.int32 if 2 * size * width < 2**31 else np.int64
-    keys, counts = np.unique(rows.astype(narrow) * width + log.next_states, return_counts=True)
-    moves = sparse.csr_array((counts.astype(float), np.divmod(keys, width)), (2 * size, width))
-    rewards = np.bincount(rows, log.rewards, 2 * size)
-    return [Counts(moves[half], rewards[half]) for half in (slice(size), slice(size, None))]
+    narrow = np.int32 if num_rows * width < 2**31 else np.int64
+    keys, counts = np.unique(rows.astype(narrow) * width + next_states, return_counts=True)
+    moves = sparse.csr_array((counts.astype(float), np.divmod(keys, width)), (num_rows, width))
+    return Counts(moves, np.bincount(rows, steps.rewards, num_rows))
 
 
 def model_judge(
     steps: Steps, shape: tuple[int, int], discount: float
 ) -> Callable[[np.ndarray], float]:
     """A function from a policy of `shape` to its start value in the model of all the steps."""
-    counts = count_folds(Transitions.of(steps, *shape), np.zeros(1, bool), shape)[0]
-    starts = steps.states[steps.firsts]
+    pairs, starts = steps.states * shape[1] + steps.actions, steps.states[steps.firsts]
+    counts = count_steps(steps, pairs, shape[0] * shape[1], shape[0])
 
     def start_value(policy: np.ndarray) -> float:
         with np.errstate(invalid="ignore"):
             return float(model_values(counts, policy.astype(float), discount)[0][starts].mean())
 
     return start_value
+
+
+def cross_fit(
+    steps: Steps, target: np.ndarray, discount: float, folds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`folds` `[episodes]` splits the log in two. Each half is judged by the other's model.
+
+    Returns the residuals `R + discount * v(S') - q(S, A)` `[steps]`, the baselines `v(S[0])`
+    `[episodes]`, and `v(S[0])` `[episodes]` in the model of the whole log.
+    """
+    (num_states, num_actions), size = target.shape, target.size
+    # The second half has states of its own, numbered after those of the first.
+    states = steps.states + np.repeat(folds, steps.lengths) * np.int32(num_states)
+    pairs = states * num_actions + steps.actions
+    moves, rewards = count_steps(steps, pairs, 2 * size, num_states)
+    first, second = Counts(moves[:size], rewards[:size]), Counts(moves[size:], rewards[size:])
+    q = np.stack([model_values(half, target, discount)[1] for half in (second, first)])
+    # Any finite q keeps the estimate unbiased, as long as v is its mean under the target.
+    q = np.where(np.isfinite(q), q, 0)
+    v, firsts = (q * target).sum(-1), steps.firsts
+    residuals = (discount * v).take(np.roll(states, -1))
+    residuals[steps.lasts] = 0
+    residuals += steps.rewards
+    residuals -= q.take(pairs)
+    both = Counts(first.moves + second.moves, first.rewards + second.rewards)
+    whole = model_values(both, target, discount)[0]
+    return residuals, v.take(states[firsts]), whole[steps.states[firsts]]
 
 
 def model_values(

@@ -1,6 +1,6 @@
 """Passes of an algorithm over the same episodes, each from empty tables."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,11 +23,6 @@ Greedy = Control | MCBasic
 BuiltIn = Greedy | Prediction | OffPolicyPrediction
 
 
-class Pass(NamedTuple):
-    state: Any
-    found: Estimates  # with its policy and V
-
-
 def completes_cuts(algorithm: Algorithm) -> bool:
     """Whether the algorithm wants a value for what follows an unfinished episode."""
     return isinstance(algorithm, BuiltIn) and algorithm.at_cut != "keep"
@@ -35,10 +30,11 @@ def completes_cuts(algorithm: Algorithm) -> bool:
 
 def make_passes(
     episodes: Episodes, steps: Steps, algorithm: Any, task: Env, max_passes: int
-) -> tuple[Pass, list[str]]:
-    """Repeat until the policy and the values after the cuts settle; the list says if they do not.
+) -> tuple[Any, Estimates, list[str]]:
+    """Repeat until the policy and the values after the cuts settle.
 
     A pass hands on only its policy, and its values of the states where episodes were cut.
+    Returns the state of one pass, its estimates, and a warning if they have not settled.
     """
     improves = isinstance(algorithm, OffPolicyControl) and not algorithm.sequential
     cut_states = steps.last_states[~steps.terminated & completes_cuts(algorithm)]
@@ -51,32 +47,29 @@ def make_passes(
         blank = algorithm.init(task)
         if isinstance(algorithm, Greedy):  # the passes settle the values after the cuts
             blank = replace(blank, cuts=None)
-        latest = _one_pass(algorithm, blank, episodes, task)
-        policy = np.asarray(latest.found.policy)
-        before, tails = tails, np.nan_to_num(np.asarray(latest.found.v))
+        state = algorithm.update(blank, episodes)[0]
+        found = completed(algorithm.estimates(state), algorithm, state, task)
+        policy = np.asarray(found.policy)
+        before, tails = tails, np.nan_to_num(np.asarray(found.v))
         moved = (np.abs(tails - before)[cut_states] > 1e-5 * np.abs(tails).max()).any()
         changes = np.any(np.abs(policy - blank.policy) > 1e-6, -1).sum() if improves else 0
         if not (moved or changes):
-            return latest, []
+            return state, found, []
         if judge and (value := judge(policy)) >= best_value:
-            best, best_value = latest, value
+            best, best_value = (state, found), value
         if not moved and policy.tobytes() in tried:
             break
         tried.add(policy.tobytes())
         if isinstance(algorithm, Greedy):
-            initial_q = (
-                jnp.nan_to_num(latest.found.main_table) if len(cut_states) else algorithm.initial_q
-            )
+            initial_q = jnp.nan_to_num(found.main_table) if len(cut_states) else algorithm.initial_q
             algorithm = replace(algorithm, initial_policy=policy, initial_q=initial_q)
     if not changes:
-        return latest, ["The values after unfinished episodes have not settled: raise max_passes."]
+        warning = "The values after unfinished episodes have not settled: raise max_passes."
+        return state, found, [warning]
     # Few long episodes follow a greedy policy to their end, so late passes can be the worst.
-    return best or latest, [
+    state, found = best or (state, found)
+    warning = (
         f"The policy keeps changing in {changes:,} states, where the log cannot decide. This is "
         "the pass whose policy does best in a model of the log; q is that of the policy before it."
-    ]
-
-
-def _one_pass(algorithm: Algorithm, blank: Any, episodes: Episodes, task: Env) -> Pass:
-    state = algorithm.update(blank, episodes)[0]
-    return Pass(state, completed(algorithm.estimates(state), algorithm, state, task))
+    )
+    return state, found, [warning]

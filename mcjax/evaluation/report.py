@@ -92,13 +92,12 @@ class Report:
             f"effective sample size {self.effective_size:,.1f}, mean weight {self.mean_weight:.4g}",
         ]
 
-    def _comparison_rows(self) -> list[Row]:
-        rows = [_row("logging policy", self.logged), _row("gain over it", self.gain)]
-        bound = _show_ends(self.bound)
-        return [*rows, ("finite-sample bound", "", bound)] if bound else rows
-
-    def _estimate_rows(self) -> list[Row]:
-        return [_row(self.label(name), estimate) for name, estimate in self.estimates.items()]
+    def _tables(self) -> tuple[list[Row], list[Row]]:
+        """The comparison with the logging policy, and the estimates."""
+        comparison = [_row("logging policy", self.logged), _row("gain over it", self.gain)]
+        if bound := _show_ends(self.bound):
+            comparison.append(("finite-sample bound", "", bound))
+        return comparison, [_row(self.label(name), each) for name, each in self.estimates.items()]
 
     def __repr__(self) -> str:
         def lines(rows: list[Row]) -> list[str]:
@@ -108,17 +107,11 @@ class Report:
             wrapper = textwrap.TextWrapper(100, f"  {mark} ", subsequent_indent="    ")
             return [wrapper.fill(text) for text in texts]
 
-        return "\n".join(
-            [
-                self._headline(),
-                *items("!", self.reasons),
-                *(f"  {fact}" for fact in self._facts()),
-                *lines(self._comparison_rows()),
-                _ESTIMATES,
-                *lines(self._estimate_rows()),
-                *(["Notes", *items("-", self.notes)] if self.notes else []),
-            ]
-        )
+        comparison, estimates = map(lines, self._tables())
+        head = [self._headline(), *items("!", self.reasons)]
+        facts = [f"  {fact}" for fact in self._facts()]
+        notes = ["Notes", *items("-", self.notes)] if self.notes else []
+        return "\n".join([*head, *facts, *comparison, _ESTIMATES, *estimates, *notes])
 
     def _repr_html_(self) -> str:
         # Reasons and notes quote the log's labels, file name and titles.
@@ -129,12 +122,12 @@ class Report:
             body = "".join(f"<tr>{tags('td', row)}</tr>" for row in rows)
             return f"<tr>{tags('th', [title, 'Value', 'Interval'])}</tr>{body}"
 
+        comparison, estimates = self._tables()
         return (
             f"<p>{tags('strong', [self._headline()])}</p>"
             + (f"<ul>{tags('li', self.reasons)}</ul>" if self.reasons else "")
             + tags("p", ["; ".join(self._facts())])
-            + f"<table>{table('Comparison', self._comparison_rows())}"
-            + f"{table(_ESTIMATES, self._estimate_rows())}</table>"
+            + f"<table>{table('Comparison', comparison)}{table(_ESTIMATES, estimates)}</table>"
             + tags("p", (f"Note: {note}" for note in self.notes))
         )
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from mcjax.core.labels import Labels
 from mcjax.core.packing import Steps
-from mcjax.evaluation.coverage import Coverage
 from mcjax.evaluation.weights import Weights, relative
 
 LEAST_EFFECTIVE_SIZE = 200
@@ -16,6 +15,39 @@ LARGEST_SKEW = 0.5
 # A gap in the log matters if it touches this share of the episodes, or could move the value by
 # this share of the interval's width.
 LARGEST_GAP, LARGEST_SHIFT = 0.01, 0.125
+# An action that was never logged may be merely rare. It counts as unsupported if its importance
+# ratio would have to be above this, had the logging policy taken it.
+LARGEST_HIDDEN_RATIO = 10
+# In n visits, actions of total probability 3 / n all stay away one time in twenty.
+HIDDEN_VISITS = 3
+
+
+class Coverage:
+    """Where a target policy takes actions that a log never shows.
+
+    Attributes:
+        visits: `[S]`.
+        unlogged: `[S, A]`, the target's probabilities of the actions never logged there.
+        unsupported: `[S]`, their sum, where chance does not explain their absence.
+    """
+
+    def __init__(self, steps: Steps, target: np.ndarray, labels: Labels) -> None:
+        pairs = (steps.states * target.shape[1] + steps.actions).astype(np.intp)
+        counts = np.bincount(pairs, minlength=target.size).reshape(target.shape)
+        probs = np.bincount(pairs, steps.behavior_probs, target.size).reshape(target.shape)
+        self.visits, self.unlogged, self._labels = counts.sum(-1), target * (counts == 0), labels
+        left_over = np.maximum(1 - (probs / np.maximum(counts, 1)).sum(-1), 0)
+        room = np.minimum(left_over, HIDDEN_VISITS / np.maximum(self.visits, 1))
+        missing = self.unlogged.sum(-1) * (self.visits > 0)
+        self.unsupported = missing * (missing > LARGEST_HIDDEN_RATIO * room)
+
+    def describe_worst(self) -> str:
+        state, labels = int(np.argmax(self.visits * self.unsupported)), self._labels
+        action = int(self.unlogged[state].argmax())
+        return (
+            f"action {labels.action(action)!r} in state {labels.state(state)!r} (probability "
+            f"{self.unlogged[state, action]:.3g}, never taken in {self.visits[state]:,} visits)"
+        )
 
 
 class Diagnostics(NamedTuple):
@@ -25,7 +57,7 @@ class Diagnostics(NamedTuple):
     mean_weight: float  # 1 in expectation, if the log covers the target
     largest_weight_share: float  # max(w) / sum(w)
     skew: float  # of the estimate's error; far from 0 if a few episodes decide it
-    unlogged_share: float  # see `Coverage`
+    unlogged_share: float  # the target's mean probability, at a step, of unlogged actions
     unsupported_share: float  # discounted steps an episode on actions that the log cannot show
     unfinished_share: float  # of the weight, times the discount at each cut
 
@@ -37,40 +69,28 @@ def diagnose(
     total, cut = scaled.sum(), ~steps.terminated
     influences = influences / np.abs(influences).max()
     squares = influences * influences
-    return Diagnostics(
-        float(total**2 / (scaled @ scaled)) if total else 0.0,
-        float(np.exp(weights.log_weights.max() + np.log(scaled.mean()))),
-        float(scaled.max() / total),
-        float(squares @ influences / squares.sum() ** 1.5),
-        coverage.unlogged_share,
-        _unsupported_share(steps, weights, coverage, discount),
-        float(scaled[cut] @ discount ** steps.lengths[cut] / total),
-    )
-
-
-def _unsupported_share(
-    steps: Steps, weights: Weights, coverage: Coverage, discount: float
-) -> float:
-    exposed = np.flatnonzero((coverage.unsupported > 0)[steps.states])
-    firsts = steps.firsts
+    exposed, firsts = np.flatnonzero((coverage.unsupported > 0)[steps.states]), steps.firsts
     times = exposed - firsts[np.searchsorted(firsts, exposed, "right") - 1]
     # The weight before a step tells how likely the target is to get there.
     reach = np.exp(np.where(times > 0, weights.running_log_weights[exposed - 1], 0).clip(max=50))
     missed = reach * discount**times * coverage.unsupported[steps.states[exposed]]
-    return float(min(missed.sum() / len(firsts), 1))
+    return Diagnostics(
+        effective_size=float(total**2 / (scaled @ scaled)) if total else 0.0,
+        mean_weight=float(np.exp(weights.log_weights.max() + np.log(scaled.mean()))),
+        largest_weight_share=float(scaled.max() / total),
+        skew=float(squares @ influences / squares.sum() ** 1.5),
+        unlogged_share=float(coverage.visits @ coverage.unlogged.sum(-1) / len(steps.states)),
+        unsupported_share=float(min(missed.sum() / len(firsts), 1)),
+        unfinished_share=float(scaled[cut] @ discount ** steps.lengths[cut] / total),
+    )
 
 
 def judge(
-    found: Diagnostics,
-    steps: Steps,
-    weights: Weights,
-    coverage: Coverage,
-    interval: tuple[float, float],
-    labels: Labels,
+    found: Diagnostics, steps: Steps, weights: Weights, coverage: Coverage, width: float
 ) -> tuple[list[str], list[str]]:
-    """The reasons not to rely on the estimate, and notes on what is too small to be one."""
+    """The reasons not to rely on an interval of this `width`, and notes on lesser faults."""
     reasons, notes = _weight_reasons(found, len(steps.lengths)), []
-    width, scale = interval[1] - interval[0], np.abs(weights.returns).max()
+    scale = np.abs(weights.returns).max()
 
     def report(share: float, text: str, remedy: str) -> None:
         if share <= LARGEST_GAP and not share * scale > max(LARGEST_SHIFT * width, 1e-6 * scale):
@@ -83,7 +103,7 @@ def judge(
             found.unsupported_share,
             f"The target takes actions that were never logged, in about "
             f"{_percent(found.unsupported_share)} of its episodes, above all "
-            f"{coverage.describe_worst(labels)}",
+            f"{coverage.describe_worst()}",
             "The log says nothing of what follows them",
         )
     if unfinished := int((~steps.terminated).sum()):
