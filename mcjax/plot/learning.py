@@ -28,7 +28,7 @@ class _Line(NamedTuple):
     episodes: np.ndarray  # [point]
     runs: np.ndarray  # [seed, point]
     mean: np.ndarray  # [point]
-    band: tuple[np.ndarray, np.ndarray] | None = None  # [point] each
+    band: Any = (np.nan, np.nan)  # its low and high ends, [point] each
     reference: float = np.nan
     optimum: float = np.nan
 
@@ -53,9 +53,6 @@ def curves(
         each_seed: draw every run, in place of the mean and its band.
         exact: one number to draw as the exact answer. By default the sweep's own, if it has one.
         ax: the `Axes` to draw on. By default a new figure's.
-
-    Returns:
-        The `Axes`.
     """
     given = canvas.named("runs", runs).items()
     lines = [line for name, each in given for line in _read_lines(name, each, metric, level)]
@@ -68,10 +65,8 @@ def curves(
         raise ValueError(f"The runs have different metrics, {metrics}: choose one with metric=.")
     references = [line.reference if exact is None else as_number("exact", exact) for line in lines]
 
-    ax, samples = canvas.chart(ax), {}
-    colors, dashes = _styles(runs, len(lines))
-    for line, color, dash in zip(lines, colors, dashes, strict=True):
-        style = {"color": color, "linestyle": dash}
+    ax, samples, styles = canvas.chart(ax), {}, _styles(runs, len(lines))
+    for line, style in zip(lines, styles, strict=True):
         if each_seed:
             drawn, *_ = ax.plot(line.episodes, line.runs.T, linewidth=0.9, alpha=0.75, **style)
         else:
@@ -82,11 +77,18 @@ def curves(
     ax.set(xscale="log", xlabel="episodes", ylabel=_AXIS_LABELS.get(metrics[0], metrics[0]))
     if logarithmic:
         _use_log_scale(ax, np.concatenate([line.mean for line in lines]))
-    if not each_seed:
-        samples |= _draw_bands(ax, lines, colors, level, logarithmic)
+    for line, style in zip(lines, styles, strict=True):
+        if not (each_seed or np.isnan(line.band).all()):
+            low, high = line.band
+            # A band can reach below 0, which a logarithmic scale does not have.
+            low = np.maximum(low, line.mean / 10) if logarithmic else low
+            ax.fill_between(line.episodes, low, high, color=style["color"], alpha=0.18, linewidth=0)
+            samples[f"{100 * level:g}% band of the mean"] = canvas.patch(canvas.GREY, alpha=0.35)
     optimal = np.allclose(references, [line.optimum for line in lines], atol=0, equal_nan=True)
     name = "exact optimum" if optimal and metrics[0] != "start_estimate" else "exact answer"
-    samples |= _draw_references(ax, references, colors, name)
+    if np.isfinite(references).any():
+        _draw_references(ax, references, [style["color"] for style in styles])
+        samples[name] = canvas.matplotlib("lines").Line2D([], [], color=canvas.INK, ls=":")
     canvas.legend(ax, samples)
     return ax
 
@@ -133,13 +135,13 @@ def _label(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _styles(runs: object, count: int) -> tuple[list[str], list[object]]:
+def _styles(runs: object, count: int) -> list[dict[str, Any]]:
     """Each curve's colour and dashes. Where they suffice, colour follows a sweep's last axis."""
     hues = runs.shape[-2] if isinstance(runs, Sweep) and runs.axes else 1
     if not (1 < hues <= len(canvas.PALETTE) and count <= hues * len(_DASHES)):
         hues = len(canvas.PALETTE)
     places = [divmod(index, hues) for index in range(count)]
-    return [canvas.PALETTE[hue] for _, hue in places], [_DASHES[dash] for dash, _ in places]
+    return [{"color": canvas.PALETTE[hue], "linestyle": _DASHES[dash]} for dash, hue in places]
 
 
 def _use_log_scale(ax: "canvas.Axes", errors: np.ndarray) -> None:
@@ -150,32 +152,12 @@ def _use_log_scale(ax: "canvas.Axes", errors: np.ndarray) -> None:
     ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
-def _draw_bands(
-    ax: "canvas.Axes", lines: list[_Line], colors: list[str], level: float, logarithmic: bool
-) -> dict[str, "canvas.Artist"]:
-    samples = {}
-    for line, color in zip(lines, colors, strict=True):
-        if line.band is None or np.isnan(np.array(line.band)).all():
-            continue
-        low, high = line.band
-        if logarithmic:
-            # A band can reach below 0, which this scale does not have.
-            low = np.maximum(low, line.mean / 10)
-        ax.fill_between(line.episodes, low, high, color=color, alpha=0.18, linewidth=0)
-        samples[f"{100 * level:g}% band of the mean"] = canvas.patch(canvas.GREY, alpha=0.35)
-    return samples
-
-
-def _draw_references(
-    ax: "canvas.Axes", references: list[float], colors: list[str], name: str
-) -> dict[str, "canvas.Artist"]:
+def _draw_references(ax: "canvas.Axes", references: list[float], colors: list[str]) -> None:
     """One dark line if all the curves approach one value, and else one in each curve's colour."""
-    shared, samples = np.allclose(references, references[0], atol=0), {}
+    shared = np.allclose(references, references[0], atol=0)
     for reference, color in zip(references, [canvas.INK] if shared else colors, strict=False):
         if np.isfinite(reference):
             ax.axhline(reference, color=color, linestyle=":", linewidth=1.4)
-            samples[name] = canvas.matplotlib("lines").Line2D([], [], color=canvas.INK, ls=":")
-    return samples
 
 
 def heatmap(runs: Sweep, metric: str | None = None, *, ax: canvas.Where = None) -> "canvas.Axes":
@@ -185,9 +167,6 @@ def heatmap(runs: Sweep, metric: str | None = None, *, ax: canvas.Where = None) 
         runs: a `Sweep` whose grid is `[rows, columns]` or `[columns]`.
         metric: as for `Sweep.curve`.
         ax: the `Axes` to draw on. By default a new figure's.
-
-    Returns:
-        The `Axes`.
     """
     axes = dict(_as_sweep(runs).axes)
     if len(axes) not in (1, 2):

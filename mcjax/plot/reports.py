@@ -25,9 +25,6 @@ def estimates(
         report: a `Report`, for a row each estimator; or a dictionary of them, for a row each.
         exact: the true value, if known: one number, or `[row]` of them.
         ax: the `Axes` to draw on. By default a new figure's.
-
-    Returns:
-        The `Axes`.
     """
     reports = canvas.named("report", report)
     for each in reports.values():
@@ -37,7 +34,12 @@ def estimates(
         rows = [(report.label(name), found, report) for name, found in report.estimates.items()]
     else:
         rows = [(name, each.estimates[each.estimator], each) for name, each in reports.items()]
-    truths = _read_exact(exact, len(rows))
+    if exact is not None:
+        if (shape := np.shape(exact)) not in ((), (len(rows),)):
+            raise ValueError(
+                f"exact has shape {shape}: give one number, or one for each of {len(rows)} rows."
+            )
+        exact = [as_number("exact", each) for each in np.broadcast_to(exact, len(rows))]
 
     ax, samples = canvas.chart(ax, (8.2, 1.2 + 0.3 * len(rows))), {}
     for row, (_, (value, interval), each) in enumerate(rows):
@@ -48,25 +50,15 @@ def estimates(
         ax.plot(interval, (row, row), color=color, linewidth=2)
         (point,) = ax.plot(value, row, "o", color=color, markerfacecolor=face, zorder=3)
         samples["reliable" if each.reliable else "not reliable"] = point
-    if truths is not None:
+    if exact is not None:
         places = np.arange(len(rows))
-        samples["exact"] = ax.vlines(truths, places - 0.5, places + 0.5, colors=canvas.INK)
+        samples["exact"] = ax.vlines(exact, places - 0.5, places + 0.5, colors=canvas.INK)
     levels = " or ".join(sorted({f"{100 * each.confidence:g}%" for each in reports.values()}))
     ax.set_yticks(range(len(rows)), [canvas.literal(name) for name, _, _ in rows])
     ax.set(xlabel=f"estimated value, with its {levels} interval", ylim=(len(rows) - 0.5, -0.5))
     ax.set_ylabel("estimator (* gives the value)" if isinstance(report, Report) else "policy")
     canvas.legend(ax, samples)
     return ax
-
-
-def _read_exact(exact: Any, count: int) -> np.ndarray | None:
-    if exact is None:
-        return None
-    if np.shape(exact) not in ((), (count,)):
-        raise ValueError(
-            f"exact has shape {np.shape(exact)}: give one number, or one for each of {count} rows."
-        )
-    return np.array([as_number("exact", each) for each in np.broadcast_to(exact, count)])
 
 
 def weights(
@@ -81,9 +73,6 @@ def weights(
         policy: the target, `[S, A]` or anything else that `evaluate` takes.
         estimate_behavior: as for `evaluate`.
         ax: the `Axes` to draw on. By default a new figure's.
-
-    Returns:
-        The `Axes`.
     """
     steps = host_steps(episodes, "plot.weights")
     target = policy_for(policy, episodes, steps).probs

@@ -1,6 +1,5 @@
 """`values`, `policy` and `paths`: read the tables, and choose the picture that suits the task."""
 
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,10 @@ from mcjax.core import checks
 from mcjax.envs import Blackjack, Env, Racetrack
 from mcjax.envs.base import check_settings
 from mcjax.envs.grid import GridTask
-from mcjax.plot import blackjack, canvas, general, grids, racetrack
+from mcjax.evaluation.intervals import as_range
+from mcjax.plot import blackjack, canvas, maps
 
-_VIEWS = ((Blackjack, blackjack), (GridTask, grids), (Racetrack, racetrack), (Env, general))
+_MOST_NAMED_ACTIONS = 16
 
 
 def values(
@@ -32,9 +32,10 @@ def values(
     Returns:
         The `Axes`, or an array `[panel]` of them.
     """
-    view = _drawing_module(env)
+    draw, _ = _pictures(env)
     tables = {title: _read_values(env, each) for title, each in canvas.named("v", v).items()}
-    return _one_or_all(view.draw_values(env, tables, _scale(list(tables.values()), limits), ax))
+    axes = draw(env, tables, _scale(np.array(list(tables.values())), limits), ax)
+    return axes[0] if len(axes) == 1 else axes
 
 
 def policy(env: Env, policy: object, *, ax: canvas.Where = None) -> Any:
@@ -53,9 +54,10 @@ def policy(env: Env, policy: object, *, ax: canvas.Where = None) -> Any:
     Returns:
         The `Axes`, or an array `[panel]` of them.
     """
-    view, given = _drawing_module(env), canvas.named("policy", policy)
+    (_, draw), given = _pictures(env), canvas.named("policy", policy)
     tables = {title: _read_policy(env, each) for title, each in given.items()}
-    return _one_or_all(view.draw_policies(env, tables, ax))
+    axes = draw(env, tables, ax)
+    return axes[0] if len(axes) == 1 else axes
 
 
 def paths(env: Racetrack, driver: object, *, ax: canvas.Where = None) -> Any:
@@ -69,13 +71,16 @@ def paths(env: Racetrack, driver: object, *, ax: canvas.Where = None) -> Any:
     return policy(env, driver, ax=ax)
 
 
-def _drawing_module(env: Env) -> ModuleType:
+def _pictures(env: Env) -> tuple[Any, Any]:
+    """The functions that draw this task's values and its policies."""
     check_settings(env)
-    return next(view for kind, view in _VIEWS if isinstance(env, kind))
-
-
-def _one_or_all(axes: np.ndarray) -> Any:
-    return axes[0] if len(axes) == 1 else axes
+    if isinstance(env, Blackjack):
+        return blackjack.draw_values, blackjack.draw_policies
+    if isinstance(env, GridTask):
+        return maps.grid_values, maps.grid_policies
+    if isinstance(env, Racetrack):
+        return maps.track_values, maps.track_policies
+    return _numbered_values, _numbered_policies
 
 
 def _read_values(env: Env, given: object) -> np.ndarray:
@@ -94,12 +99,47 @@ def _read_policy(env: Env, given: Any) -> np.ndarray:
     return np.where(known[:, None], probs, np.nan)
 
 
-def _scale(tables: list[np.ndarray], limits: tuple[float, float] | None) -> Any:
+def _scale(tables: np.ndarray, limits: tuple[float, float] | None) -> Any:
     if limits is None:
-        finite = np.array(tables)[np.isfinite(np.array(tables))]
+        finite = tables[np.isfinite(tables)]
         low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
         limits = (low, high) if low < high else (low - abs(low) - 1, high + abs(high) + 1)
-    ends = checks.as_array("limits", limits)
-    if ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
-        raise ValueError(f"limits is {limits!r}: give two finite numbers, the lower one first.")
-    return canvas.matplotlib("colors").Normalize(*ends)
+    return canvas.matplotlib("colors").Normalize(*as_range("limits", limits))
+
+
+def _numbered_values(env: Env, tables: canvas.Tables, scale: Any, ax: canvas.Where) -> np.ndarray:
+    """By state number, for a task that has no picture of its own."""
+    axes = _numbered_panels(env, tables, ax, height=2.8)
+    room = 0.06 * (scale.vmax - scale.vmin)
+    for each, table in zip(axes, tables.values(), strict=True):
+        canvas.tidy(each)
+        each.plot(table, "o", color=canvas.BLUE, markersize=6 if len(table) <= 60 else 2)
+        each.set(ylabel="value", ylim=(scale.vmin - room, scale.vmax + room))
+    return axes
+
+
+def _numbered_policies(env: Env, tables: canvas.Tables, ax: canvas.Where) -> np.ndarray:
+    actions = range(env.num_actions)
+    axes = _numbered_panels(env, tables, ax, height=min(1.5 + 0.2 * len(actions), 4), margin=0.8)
+    colors = canvas.matplotlib("colors").LinearSegmentedColormap.from_list(
+        "probability", ["#e6eef5", canvas.BLUE, "#002a44"]
+    )
+    for each, table in zip(axes, tables.values(), strict=True):
+        image = each.imshow(table.T, colors, vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+        each.set_ylabel("action")
+        each.yaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+        if env.action_names and len(actions) <= _MOST_NAMED_ACTIONS:
+            each.set_yticks(actions, [canvas.literal(env.describe_action(a)) for a in actions])
+    canvas.color_bar(axes[-1], image, "probability")
+    return axes
+
+
+def _numbered_panels(
+    env: Env, tables: canvas.Tables, ax: canvas.Where, *, height: float, margin: float = 0
+) -> np.ndarray:
+    width = 6.5 if len(tables) == 1 else 3.2
+    axes = canvas.panels(ax, list(tables), (width, height), margin=margin)
+    for each in axes:
+        each.set(xlabel="state", xlim=(-0.5, env.num_states - 0.5))
+        each.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    return axes
