@@ -102,9 +102,8 @@ class Judge:
         with np.errstate(invalid="ignore"):
             value, estimate = ((x[:, self._starts] * self._start_probs).sum(1) for x in (exact, v))
             error = np.sqrt(((v - exact)[:, self._live] ** 2).mean(1))
-        return dict(
-            zip(EXACT_METRICS, (value, estimate, error, (estimate - value) ** 2), strict=True)
-        )
+        metrics = value, estimate, error, (estimate - value) ** 2
+        return dict(zip(EXACT_METRICS, metrics, strict=True))
 
     def _values(self, policies: np.ndarray) -> np.ndarray:
         """Solve for the policies that are new, all in one system, since a call has a fixed cost."""

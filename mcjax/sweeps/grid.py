@@ -6,7 +6,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ MAX_SETTINGS = 2**17
 RESERVED = ("seed", "episodes", "num_episodes", "num_steps", "num_cut", "optimum", *METRICS)
 
 Label = str | float | int | bool | None
+_PLAIN_TYPES = get_args(Label)
 Axes = dict[str, tuple[Label, ...]]
 
 
@@ -59,26 +60,19 @@ def position(axes: Axes, name: str, value: Any) -> int:
 
 
 def label_of(value: Any) -> Label:
-    if _is_label(value):
+    if type(value) in _PLAIN_TYPES:
         return value
-    if isinstance(value, np.generic | np.ndarray | jax.Array):
-        if value.ndim:
-            return f"{value.dtype}{list(value.shape)}"
-        return _scalar_label(np.asarray(value))
-    return getattr(value, "__name__", None) or steady_repr(value)
-
-
-def _is_label(value: Any) -> bool:
-    return value is None or type(value) in (str, float, int, bool)
-
-
-def _scalar_label(scalar: np.ndarray) -> Label:
+    if not isinstance(value, np.generic | np.ndarray | jax.Array):
+        return getattr(value, "__name__", None) or steady_repr(value)
+    if value.ndim:
+        return f"{value.dtype}{list(value.shape)}"
+    scalar = np.asarray(value)
     if scalar.dtype.hasobject:
         return label_of(scalar.item())
     if scalar.dtype.kind == "f":
         return float(str(scalar[()]))  # in float32, 0.1 should not turn into 0.10000000149
     # A date or a duration may give an int, which has lost its unit.
-    is_plain = _is_label(scalar.item()) and scalar.dtype.kind not in "mM"
+    is_plain = type(scalar.item()) in _PLAIN_TYPES and scalar.dtype.kind not in "mM"
     return scalar.item() if is_plain else str(scalar[()])
 
 

@@ -83,21 +83,21 @@ class Sweep(Savable):
     @property
     def history(self) -> History:
         """`Result.history`, with fields `[*grid, seed, point]`; NaN where a run has no point."""
-        names = {name for block in self._used().values() for name in block.result.history.metrics}
+        names = {name for block in self._used() for name in block.result.history.metrics}
 
         def with_every_metric(block: Block) -> History:
             history = block.result.history
             lacking = dict.fromkeys(names, np.nan * history.episodes)
             return replace(history, metrics=lacking | history.metrics)
 
-        return self._gather_tree(with_every_metric)
+        return self._gather(with_every_metric)
 
     @property
     def state(self) -> Any:
         """The algorithm's state, with leading axes `[*grid, seed]`."""
-        if len({jax.tree.structure(block.result.state) for block in self._used().values()}) > 1:
+        if len({jax.tree.structure(block.result.state) for block in self._used()}) > 1:
             raise ValueError("These settings have states of different kinds: select one first.")
-        return self._gather_tree(lambda block: block.result.state)
+        return self._gather(lambda block: block.result.state)
 
     @property
     def diagnosis(self) -> tuple[str, ...]:
@@ -111,8 +111,8 @@ class Sweep(Savable):
     @property
     def metrics(self) -> tuple[str, ...]:
         """The names of the curves that were measured."""
-        blocks = self._used().values()
-        return tuple(name for name in METRICS if any(name in block.curves for block in blocks))
+        measured = {name for block in self._used() for name in block.curves}
+        return tuple(name for name in METRICS if name in measured)
 
     def select(self, /, **labels: Any) -> "Sweep":
         """The part of the sweep with these labels. One label drops its axis; a list keeps it."""
@@ -149,7 +149,14 @@ class Sweep(Savable):
         By default it is `"rms_error"` in prediction and `"exact_value"` in control, or
         `"sampled_return"` if a task has no tables.
         """
-        metric = self._metric(metric)
+        if metric is not None:
+            checks.check_choice("metric", metric, METRICS)
+            if metric not in self.metrics:
+                raise ValueError(f"{metric} needs a task with tables, and a sweep with exact=True.")
+        elif all("exact_value" in block.curves for block in self._used()):
+            metric = "rms_error" if any(block.predicts for block in self._used()) else "exact_value"
+        else:
+            metric = "sampled_return"
         runs = self._curves(metric)
         reference = self._gather(lambda block: _reference(block, metric))
         return Curve(metric, self.episodes, runs, *mean_and_band(runs, level), reference)
@@ -205,17 +212,6 @@ class Sweep(Savable):
         lines += [f"  ! {line}" for line in signs[:_MOST_LISTED_SIGNS]]
         return "\n".join(lines + _more(len(signs) - _MOST_LISTED_SIGNS, "signs in .diagnosis"))
 
-    def _metric(self, metric: str | None) -> str:
-        if metric is not None:
-            checks.check_choice("metric", metric, METRICS)
-            if metric not in self.metrics:
-                raise ValueError(f"{metric} needs a task with tables, and a sweep with exact=True.")
-            return metric
-        blocks = self._used().values()
-        if not all("exact_value" in block.curves for block in blocks):
-            return "sampled_return"
-        return "rms_error" if any(block.predicts for block in blocks) else "exact_value"
-
     def _scores(self, curve: Curve) -> np.ndarray:
         """`[setting]`, lowest for the best."""
         return curve.mean[..., -1].ravel() * (1 if curve.metric in ERRORS else -1)
@@ -225,28 +221,25 @@ class Sweep(Savable):
             lambda block: block.curves.get(metric, np.nan * block.curves["sampled_return"])
         )
 
-    def _used(self) -> dict[int, Block]:
-        return {number: self._blocks[number] for number in np.unique(self._places[..., 0])}
+    def _used(self) -> list[Block]:
+        return [self._blocks[number] for number in np.unique(self._places[..., 0])]
 
-    def _gather_tree(self, read: Callable[[Block], Any]) -> Any:
-        leaves, structure = jax.tree.flatten(read(next(iter(self._used().values()))))
+    def _gather(self, read: Callable[[Block], Any]) -> Any:
+        """Lay out as `[*grid, ...]` the arrays `[setting, ...]` that `read` gives for a block."""
+        numbers, rows = self._places.reshape(-1, 2).T
+        blocks = np.unique(numbers, return_inverse=True)[1]
 
-        def gather(index: int) -> np.ndarray:
-            return self._gather(lambda block: jax.tree.leaves(read(block))[index])
+        def lay_out(*parts: np.ndarray) -> np.ndarray:
+            first, rest = parts[blocks[0]], np.max([part.shape for part in parts], 0)[1:]
+            if len(parts) == 1 and np.array_equal(rows, np.arange(len(first))):
+                return first.reshape((*self.shape[:-1], *rest))
+            padding = np.nan if first.dtype.kind == "f" else 0
+            whole = np.full((len(rows), *rest), padding, first.dtype)
+            for block, part in enumerate(parts):
+                whole[blocks == block, *map(slice, part.shape[1:])] = part[rows[blocks == block]]
+            return whole.reshape((*self.shape[:-1], *rest))
 
-        return jax.tree.unflatten(structure, map(gather, range(len(leaves))))
-
-    def _gather(self, read: Callable[[Block], np.ndarray]) -> np.ndarray:
-        """Lay out as `[*grid, ...]` what `read` gives as `[setting, ...]` for each block."""
-        blocks, rows = self._places.reshape(-1, 2).T
-        parts = {number: read(block) for number, block in self._used().items()}
-        first, rest = parts[blocks[0]], np.max([part.shape for part in parts.values()], 0)[1:]
-        if len(parts) == 1 and np.array_equal(rows, np.arange(len(first))):
-            return first.reshape((*self.shape[:-1], *rest))
-        whole = np.full((len(rows), *rest), np.nan if first.dtype.kind == "f" else 0, first.dtype)
-        for number, part in parts.items():
-            whole[blocks == number, *map(slice, part.shape[1:])] = part[rows[blocks == number]]
-        return whole.reshape((*self.shape[:-1], *rest))
+        return jax.tree.map(lay_out, *map(read, self._used()))
 
 
 def _reference(block: Block, metric: str) -> np.ndarray:
