@@ -8,22 +8,17 @@ from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.on_policy_control import OnPolicyControl
 from mcjax.algorithms.prediction import Prediction
 from mcjax.algorithms.protocol import Algorithm, Traits
-from mcjax.core import schedules
+from mcjax.core import Labels, Step, Trajectory, schedules, static, struct
 from mcjax.core.episodes import Episode, Episodes
-from mcjax.core.labels import Labels
 from mcjax.core.policies import epsilon_greedy, greedy, uniform_policy
-from mcjax.core.pytree import static, struct
 from mcjax.core.returns import returns
 from mcjax.core.rows import only_if
-from mcjax.core.trajectory import Step, Trajectory
 from mcjax.envs import MDP, Env
 from mcjax.envs.check import check_env
 from mcjax.envs.gymnasium import from_gymnasium
-from mcjax.estimation.averaging import add_returns
+from mcjax.estimation import Table, add_return, add_returns
 from mcjax.estimation.importance import importance_ratios, importance_returns
-from mcjax.estimation.sequential import add_return
-from mcjax.estimation.table import Table
-from mcjax.estimation.updates import sample_average_update, weighted_update
+from mcjax.estimation.table import sample_average_update, weighted_update
 from mcjax.evaluation.evaluate import evaluate
 from mcjax.evaluation.fit import Fit, fit
 from mcjax.evaluation.report import Estimate, Report
@@ -32,9 +27,8 @@ from mcjax.logs.collect import collect
 from mcjax.logs.policies import Policy, read_policy
 from mcjax.logs.reading import read_episodes
 from mcjax.logs.writing import to_frame, write_episodes
-from mcjax.results.estimates import Estimates
-from mcjax.results.result import Result
-from mcjax.sampling.behavior import Behavior
+from mcjax.results import Estimates, Result
+from mcjax.sampling import Behavior
 from mcjax.sampling.rollout import rollout
 from mcjax.storage.checkpoint import Interrupted
 from mcjax.storage.files import load, save

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import mcjax as mc
-from mcjax.storage.lock import locked
+from mcjax.storage.checkpoint import locked
 from tests import workloads
 from tests.workloads import assert_identical
 

@@ -18,8 +18,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mcjax as mc
 from mcjax.core.pytree import replace
 from mcjax.storage import checkpoint
+from mcjax.storage.checkpoint import locked
 from mcjax.storage.identity import describe, describe_env
-from mcjax.storage.lock import locked
 from mcjax.training import scheduler
 from tests.small_tasks import KEY, UNIFORM, Corridor, random_task
 from tests.workloads import assert_identical, build, sweep, train

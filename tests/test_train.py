@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mcjax as mc
 from mcjax.core.counts import Count
 from mcjax.core.episodes import Metrics
-from mcjax.results.history import NUM_POINTS
+from mcjax.results.result import NUM_POINTS
 from mcjax.training import books, scheduler
 from tests.compilations import no_compilation
 from tests.small_tasks import (

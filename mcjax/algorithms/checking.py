@@ -13,11 +13,9 @@ from jax.typing import ArrayLike
 
 from mcjax.algorithms.protocol import Algorithm, State
 from mcjax.backend import compiler, limits
-from mcjax.core import checks
+from mcjax.core import checks, replace, unguarded
 from mcjax.core.episodes import ACTIVE, Episodes, Metrics
-from mcjax.core.guards import unguarded
-from mcjax.core.pytree import replace
-from mcjax.envs.base import Env, check_settings
+from mcjax.envs import Env, check_settings
 
 Kind = TypeVar("Kind", bound=Algorithm[Any])
 

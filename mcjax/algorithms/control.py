@@ -15,21 +15,15 @@ from mcjax.algorithms.aids.loops import leave_loops
 from mcjax.algorithms.control_state import ControlState
 from mcjax.algorithms.protocol import Algorithm, Traits
 from mcjax.backend import compiler, sizes
-from mcjax.core import checks
-from mcjax.core.episodes import Episodes, Metrics
-from mcjax.core.guards import unguarded
+from mcjax.core import Episodes, Metrics, assign, checks, replace, unguarded
 from mcjax.core.policies import as_policy
-from mcjax.core.pytree import assign, replace
 from mcjax.core.rows import only_if
 from mcjax.core.schedules import Schedule, as_schedule
-from mcjax.diagnosis.audit import Audit, Readings
-from mcjax.diagnosis.signs import control_signs
-from mcjax.envs.base import Env
-from mcjax.estimation.table import Table
-from mcjax.estimation.visits import VISIT_RULES
-from mcjax.results.estimates import Estimates
-from mcjax.results.result import Result
-from mcjax.sampling.reached import Reached
+from mcjax.diagnosis import Audit, Readings, control_signs
+from mcjax.envs import Env
+from mcjax.estimation import VISIT_RULES, Table
+from mcjax.results import Estimates, Result
+from mcjax.sampling import Reached
 
 SMALLEST_BATCH = 64
 

@@ -4,14 +4,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mcjax.core.counts import Count
+from mcjax.core import Count, struct
 from mcjax.core.policies import argmax_policy, as_policy, uniform_policy
-from mcjax.core.pytree import struct
-from mcjax.envs.base import Env
+from mcjax.envs import Env
+from mcjax.estimation import Table
 from mcjax.estimation.cuts import Cuts
-from mcjax.estimation.table import Table
-from mcjax.sampling.behavior import Starts
-from mcjax.sampling.reached import Reached
+from mcjax.sampling import Reached, Starts
 
 
 @struct

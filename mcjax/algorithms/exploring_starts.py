@@ -15,17 +15,12 @@ from mcjax.algorithms.aids import cut_episodes
 from mcjax.algorithms.aids.forgetting import forget, smooth
 from mcjax.algorithms.control import NO_AIDS, Control
 from mcjax.algorithms.control_state import ControlState
-from mcjax.core.episodes import Episodes
-from mcjax.core.pytree import replace, static, struct
+from mcjax.core import Episodes, Step, Trajectory, replace, static, struct
 from mcjax.core.rows import only_if, read_entry
 from mcjax.core.schedules import Schedule, value_at
-from mcjax.core.trajectory import Step, Trajectory
-from mcjax.envs.base import Env
-from mcjax.estimation.averaging import add_returns
-from mcjax.estimation.sequential import add_return, argmax_at, learn_in_order
-from mcjax.estimation.table import Table
-from mcjax.estimation.visits import find_visits
-from mcjax.sampling.behavior import Behavior, Starts
+from mcjax.envs import Env
+from mcjax.estimation import Table, add_return, add_returns, argmax_at, find_visits, learn_in_order
+from mcjax.sampling import Behavior, Starts
 
 
 @struct

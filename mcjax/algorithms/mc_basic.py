@@ -15,21 +15,14 @@ from mcjax.algorithms.control import check_greedy_settings, read_greedy_settings
 from mcjax.algorithms.control_state import ControlState, Iteration
 from mcjax.algorithms.protocol import Algorithm, Traits
 from mcjax.backend import compiler, sizes
-from mcjax.core import checks
-from mcjax.core.episodes import Episodes, Metrics
-from mcjax.core.guards import unguarded
+from mcjax.core import Episodes, Metrics, assign, checks, replace, struct, unguarded
 from mcjax.core.policies import under_policy
-from mcjax.core.pytree import assign, replace, struct
-from mcjax.diagnosis.audit import Audit, Readings
-from mcjax.diagnosis.signs import control_signs
-from mcjax.envs.base import Env
-from mcjax.estimation.averaging import add_returns
+from mcjax.diagnosis import Audit, Readings, control_signs
+from mcjax.envs import Env
+from mcjax.estimation import Table, add_returns, find_visits
 from mcjax.estimation.cuts import Cuts
-from mcjax.estimation.table import Table
-from mcjax.estimation.visits import find_visits
-from mcjax.results.estimates import Estimates
-from mcjax.results.result import Result
-from mcjax.sampling.behavior import Behavior, Starts
+from mcjax.results import Estimates, Result
+from mcjax.sampling import Behavior, Starts
 
 
 @struct

@@ -16,20 +16,15 @@ from mcjax.algorithms.aids.forgetting import forget, smooth
 from mcjax.algorithms.aids.warm_starts import SHRINKING_EPSILON, remember_states, warm_starts
 from mcjax.algorithms.control import NO_AIDS, NO_WARM_UP, Control
 from mcjax.algorithms.control_state import ControlState
-from mcjax.core.counts import Count
+from mcjax.core import Count, Step, Trajectory, assign, replace, static, struct
 from mcjax.core.episodes import ACTIVE, Episodes, Metrics
 from mcjax.core.policies import as_policy, uniform_policy
-from mcjax.core.pytree import assign, replace, static, struct
 from mcjax.core.rows import Column, Lazy, count_true, only_if, read_entry
 from mcjax.core.schedules import Schedule, as_schedule, value_at
-from mcjax.core.trajectory import Step, Trajectory
-from mcjax.envs.base import Env
-from mcjax.estimation.averaging import add_returns
+from mcjax.envs import Env
+from mcjax.estimation import Table, add_return, add_returns, argmax_at, find_visits, learn_in_order
 from mcjax.estimation.importance import Weighted, importance_returns, log_ratios
-from mcjax.estimation.sequential import add_return, argmax_at, learn_in_order
-from mcjax.estimation.table import Table
-from mcjax.estimation.visits import find_visits
-from mcjax.sampling.behavior import Behavior
+from mcjax.sampling import Behavior
 
 
 @struct

@@ -9,22 +9,16 @@ from jax.typing import ArrayLike
 
 from mcjax.algorithms import checking
 from mcjax.algorithms.protocol import Algorithm, Traits
-from mcjax.core import checks
-from mcjax.core.counts import Count
+from mcjax.core import Count, assign, checks, replace, struct
 from mcjax.core.episodes import LAST, Episodes, Metrics
 from mcjax.core.policies import as_policy
-from mcjax.core.pytree import assign, replace, struct
 from mcjax.core.rows import Lazy
-from mcjax.diagnosis.signs import prediction_signs, uneven_weights
-from mcjax.envs.base import Env
-from mcjax.estimation import importance
-from mcjax.estimation.averaging import add_returns
+from mcjax.diagnosis import prediction_signs, uneven_weights
+from mcjax.envs import Env
+from mcjax.estimation import VISIT_RULES, Table, add_returns, find_visits, importance
 from mcjax.estimation.importance import ESTIMATORS, WEIGHTED_ESTIMATORS, Weighted
-from mcjax.estimation.table import Table
-from mcjax.estimation.visits import VISIT_RULES, find_visits
-from mcjax.results.estimates import Estimates
-from mcjax.results.result import Result
-from mcjax.sampling.behavior import Behavior
+from mcjax.results import Estimates, Result
+from mcjax.sampling import Behavior
 
 
 @struct

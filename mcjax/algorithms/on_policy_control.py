@@ -16,18 +16,13 @@ from mcjax.algorithms.aids.forgetting import forget, smooth
 from mcjax.algorithms.aids.warm_starts import SHRINKING_EPSILON, remember_states, warm_starts
 from mcjax.algorithms.control import NO_AIDS, NO_WARM_UP, Control
 from mcjax.algorithms.control_state import ControlState
-from mcjax.core.episodes import Episodes
+from mcjax.core import Episodes, Step, Trajectory, assign, replace, static, struct
 from mcjax.core.policies import uniform_policy
-from mcjax.core.pytree import assign, replace, static, struct
 from mcjax.core.rows import only_if, read_entry
 from mcjax.core.schedules import Schedule, as_schedule, value_at
-from mcjax.core.trajectory import Step, Trajectory
-from mcjax.envs.base import Env
-from mcjax.estimation.averaging import add_returns
-from mcjax.estimation.sequential import add_return, argmax_at, learn_in_order
-from mcjax.estimation.table import Table
-from mcjax.estimation.visits import find_visits
-from mcjax.sampling.behavior import Behavior
+from mcjax.envs import Env
+from mcjax.estimation import Table, add_return, add_returns, argmax_at, find_visits, learn_in_order
+from mcjax.sampling import Behavior
 
 
 @struct

@@ -12,23 +12,16 @@ from jax.typing import ArrayLike
 
 from mcjax.algorithms import checking
 from mcjax.algorithms.protocol import Algorithm, Traits
-from mcjax.core import checks
-from mcjax.core.counts import Count
-from mcjax.core.episodes import Episodes, Metrics
+from mcjax.core import Count, Episodes, Metrics, assign, checks, replace, static, struct
 from mcjax.core.policies import as_policy
-from mcjax.core.pytree import assign, replace, static, struct
 from mcjax.core.rows import only_if, read_entry
 from mcjax.core.schedules import Schedule, as_schedule, value_at
 from mcjax.core.trajectory import Step, Trajectory
-from mcjax.diagnosis.signs import prediction_signs
-from mcjax.envs.base import Env
-from mcjax.estimation.averaging import add_returns
-from mcjax.estimation.sequential import add_return, learn_in_order
-from mcjax.estimation.table import Table
-from mcjax.estimation.visits import VISIT_RULES
-from mcjax.results.estimates import Estimates
-from mcjax.results.result import Result
-from mcjax.sampling.behavior import Behavior
+from mcjax.diagnosis import prediction_signs
+from mcjax.envs import Env
+from mcjax.estimation import VISIT_RULES, Table, add_return, add_returns, learn_in_order
+from mcjax.results import Estimates, Result
+from mcjax.sampling import Behavior
 
 
 @struct

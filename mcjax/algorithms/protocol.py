@@ -5,14 +5,11 @@ from typing import Generic, NamedTuple, NoReturn, TypeVar
 from jax import Array
 from jax.typing import ArrayLike
 
-from mcjax.core.episodes import Episodes
-from mcjax.core.pytree import replace
-from mcjax.core.trajectory import Trajectory
-from mcjax.envs.base import Env
-from mcjax.estimation.sequential import learn_in_order
-from mcjax.results.estimates import Estimates
-from mcjax.results.result import Result
-from mcjax.sampling.behavior import Behavior, ready_behavior
+from mcjax.core import Episodes, Trajectory, replace
+from mcjax.envs import Env
+from mcjax.estimation import learn_in_order
+from mcjax.results import Estimates, Result
+from mcjax.sampling import Behavior, ready_behavior
 
 State = TypeVar("State")
 

@@ -1,5 +1,6 @@
-"""Argument checks. They run on the host, and pass over values that are being traced."""
+"""Checks of arguments and of optional packages. They pass over values that are being traced."""
 
+import importlib
 import numbers
 from collections.abc import Collection
 from typing import Any
@@ -141,3 +142,19 @@ def check_not_negative(name: str, value: Any) -> None:
     check_entries(
         name, array, ~((array >= 0) & (array < np.inf)), "give a finite number of at least 0"
     )
+
+
+def import_extra(module: str, *, extra: str, needed_by: str) -> Any:
+    """Import `module`, or raise an error that names the `extra` of mcjax that provides it."""
+    package = module.partition(".")[0]
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        # A package that is there, but lacks something of its own, needs another remedy.
+        if (error.name or "").partition(".")[0] != package:
+            raise
+        raise ModuleNotFoundError(
+            f"{needed_by} needs {package}, which is not installed: install mcjax with its "
+            f"{extra} extra.",
+            name=package,
+        ) from None

@@ -14,10 +14,9 @@ from jax.typing import ArrayLike
 
 from mcjax.core.policies import under_policy
 from mcjax.diagnosis.trial import LANES, Trial, try_policy
-from mcjax.envs.base import Env
-from mcjax.envs.mdp import follows_tables
+from mcjax.envs import Env, follows_tables
 from mcjax.estimation.table import Table, rounding_error
-from mcjax.results.result import Result
+from mcjax.results import Result
 
 # A doubt is reported if it could cost this share of the stake. The aim is to report every loss over
 # 10%, and few under 2%.

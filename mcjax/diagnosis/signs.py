@@ -6,10 +6,9 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from mcjax.envs.base import Env
-from mcjax.envs.mdp import MDP
-from mcjax.estimation.table import Table
-from mcjax.results.result import Result
+from mcjax.envs import MDP, Env
+from mcjax.estimation import Table
+from mcjax.results import Result
 from mcjax.sampling.entering import BY_TERMINATING
 
 # Shares below which a sign makes no practical difference.

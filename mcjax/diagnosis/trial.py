@@ -10,9 +10,9 @@ from jax import Array, lax
 from mcjax.backend import compiler, limits
 from mcjax.core.draws import IN_BOUNDS, lookup, random_bits
 from mcjax.core.policies import soften
-from mcjax.envs.base import Env
+from mcjax.envs import Env
+from mcjax.sampling import Behavior
 from mcjax.sampling.actor import Actor, Noise, choose_lanes
-from mcjax.sampling.behavior import Behavior
 
 LANES, _BLOCK = 64, 16
 

@@ -7,8 +7,7 @@ import chex
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcjax.core import checks
-from mcjax.core.pytree import assign, static, struct
+from mcjax.core import assign, checks, static, struct
 from mcjax.envs import charts
 from mcjax.envs.arguments import Number, as_flag, as_number, as_whole, per_state
 from mcjax.envs.mdp import MDP

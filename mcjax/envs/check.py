@@ -9,9 +9,8 @@ from chex import ArrayTree
 from jax import Array
 
 from mcjax.backend import limits
-from mcjax.core import checks, guards
+from mcjax.core import checks, guards, unguarded
 from mcjax.core.draws import call_with_key, random_bits
-from mcjax.core.guards import unguarded
 from mcjax.core.pytree import cast_like, to_host
 from mcjax.envs.base import Env, check_settings
 from mcjax.envs.mdp import follows_tables

@@ -7,7 +7,7 @@ import chex
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcjax.core.pytree import assign, static, struct
+from mcjax.core import assign, static, struct
 from mcjax.envs import arguments, charts
 from mcjax.envs.arguments import Number, as_flag, as_fraction, as_number, as_whole, cells_of
 from mcjax.envs.mdp import MDP

@@ -8,8 +8,8 @@ import chex
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcjax.core.extras import import_extra
-from mcjax.core.pytree import struct
+from mcjax.core import struct
+from mcjax.core.checks import import_extra
 from mcjax.envs import charts
 from mcjax.envs.arguments import Number, as_position, as_whole, per_state
 from mcjax.envs.grid import GridTask

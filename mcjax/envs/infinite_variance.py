@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mcjax.core.pytree import struct
+from mcjax.core import struct
 from mcjax.envs.arguments import Number, as_fraction, as_whole
 from mcjax.envs.mdp import MDP
 

@@ -9,9 +9,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
-from mcjax.core import checks
+from mcjax.core import assign, checks, static, struct
 from mcjax.core.draws import fast_key, lookup, random_bits, second_coordinate
-from mcjax.core.pytree import assign, static, struct
 from mcjax.envs import tables
 from mcjax.envs.alias import draw_alias
 from mcjax.envs.arguments import Number

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcjax.core.pytree import assign, static, struct
+from mcjax.core import assign, static, struct
 from mcjax.envs.arguments import Number, as_fraction, as_whole, cells_of, per_state, read_map
 from mcjax.envs.mdp import MDP
 from mcjax.envs.tables import reachable

@@ -4,7 +4,7 @@ import importlib.metadata
 
 import numpy as np
 
-from mcjax.core.pytree import assign, struct
+from mcjax.core import assign, struct
 from mcjax.envs.arguments import Number, as_whole
 from mcjax.envs.mdp import MDP
 

@@ -14,11 +14,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from mcjax.backend import sizes
-from mcjax.core import checks, rows
-from mcjax.core.counts import Count
+from mcjax.core import Count, Episodes, checks, replace, rows
 from mcjax.core.draws import IN_BOUNDS, lookup
-from mcjax.core.episodes import Episodes
-from mcjax.core.pytree import replace
 from mcjax.estimation.table import Table
 from mcjax.estimation.visits import VISIT_RULES, Visits, find_visits
 

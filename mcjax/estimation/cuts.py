@@ -15,11 +15,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core import rows
+from mcjax.core import Episodes, replace, rows, struct
 from mcjax.core.draws import IN_BOUNDS, lookup
-from mcjax.core.episodes import Episodes
 from mcjax.core.policies import under_policy
-from mcjax.core.pytree import replace, struct
 from mcjax.estimation.table import Table
 from mcjax.estimation.visits import Visits
 

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mcjax.core import checks
+from mcjax.core import checks, unguarded
 from mcjax.core.columns import as_column, for_any_length
 from mcjax.core.draws import lookup
 from mcjax.core.episodes import ACTIVE, Episodes
-from mcjax.core.guards import unguarded
 from mcjax.core.returns import as_ends, scan_returns
 from mcjax.core.rows import Lazy, scan_back
 

@@ -12,11 +12,11 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from mcjax.backend import compiler
+from mcjax.core import Step, Trajectory
 from mcjax.core.episodes import FIRST, GOES_ON, LAST, Episodes
 from mcjax.core.policies import argmax_policy
 from mcjax.core.pytree import strongly_typed
 from mcjax.core.rows import Column, Lazy, read_entry, write_entry
-from mcjax.core.trajectory import Step, Trajectory
 from mcjax.estimation.table import Table
 from mcjax.estimation.visits import first_visits
 

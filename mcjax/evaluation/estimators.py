@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcjax.backend import threads
-from mcjax.core.packing import Steps
+from mcjax.core import Steps
 from mcjax.evaluation.weights import Weights, relative
 
 REPORTED_ESTIMATORS = (

@@ -3,17 +3,15 @@
 import numpy as np
 
 from mcjax.backend import threads
-from mcjax.core import checks
+from mcjax.core import Steps, checks, unguarded
 from mcjax.core.episodes import Episodes, host_steps, pack
-from mcjax.core.guards import unguarded
-from mcjax.core.packing import Steps
 from mcjax.evaluation import estimators, intervals, model, verdict
 from mcjax.evaluation.estimators import REPORTED_ESTIMATORS, Ratio
 from mcjax.evaluation.intervals import UNDEFINED
 from mcjax.evaluation.report import Estimate, Report
 from mcjax.evaluation.weights import Weights, weigh
-from mcjax.logs.behavior import ESTIMATED, with_behavior
 from mcjax.logs.policies import policy_for
+from mcjax.logs.space import ESTIMATED, with_behavior
 
 
 @unguarded

@@ -12,23 +12,18 @@ from mcjax.algorithms.off_policy_control import OffPolicyControl
 from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.prediction import Prediction
 from mcjax.algorithms.protocol import Algorithm
-from mcjax.core import checks
+from mcjax.core import Labels, Steps, checks, replace, static, struct, unguarded
+from mcjax.core.checks import import_extra
 from mcjax.core.episodes import Episodes, host_steps, pack
-from mcjax.core.extras import import_extra
-from mcjax.core.guards import unguarded
-from mcjax.core.labels import Labels
-from mcjax.core.packing import Steps
 from mcjax.core.policies import uniform_policy
-from mcjax.core.pytree import replace, static, struct
-from mcjax.diagnosis.signs import uneven_weights
-from mcjax.envs.base import Env
+from mcjax.diagnosis import uneven_weights
+from mcjax.envs import Env
 from mcjax.evaluation.passes import BuiltIn, Greedy, completes_cuts, make_passes
 from mcjax.evaluation.verdict import Coverage
-from mcjax.logs.behavior import ESTIMATED, with_behavior
 from mcjax.logs.policies import align_with_log, place_of
-from mcjax.logs.space import Space, check_pairs
+from mcjax.logs.space import ESTIMATED, Space, check_pairs, with_behavior
 from mcjax.logs.writing import label_columns
-from mcjax.results.history import History
+from mcjax.results import History
 from mcjax.results.result import Result
 
 

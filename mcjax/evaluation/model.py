@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mcjax.core.packing import Steps
+from mcjax.core import Steps
 from mcjax.exact.evaluation import evaluate_chain
 from mcjax.exact.model import Model
 

@@ -11,12 +11,10 @@ from mcjax.algorithms.off_policy_control import OffPolicyControl
 from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.prediction import Prediction
 from mcjax.algorithms.protocol import Algorithm, completed
-from mcjax.core.episodes import Episodes
-from mcjax.core.packing import Steps
-from mcjax.core.pytree import replace
-from mcjax.envs.base import Env
+from mcjax.core import Episodes, Steps, replace
+from mcjax.envs import Env
 from mcjax.evaluation.model import model_judge
-from mcjax.results.estimates import Estimates
+from mcjax.results import Estimates
 
 # The built-in algorithms, whose settings and states the passes know.
 Greedy = Control | MCBasic

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcjax.core.labels import Labels
-from mcjax.core.packing import Steps
+from mcjax.core import Labels, Steps
 from mcjax.evaluation.weights import Weights, relative
 
 LEAST_EFFECTIVE_SIZE = 200

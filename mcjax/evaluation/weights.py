@@ -8,10 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcjax.core.episodes import Episodes
-from mcjax.core.guards import unguarded
+from mcjax.core import Episodes, replace, unguarded
 from mcjax.core.packing import Packing, Steps
-from mcjax.core.pytree import replace
 from mcjax.core.returns import returns
 from mcjax.core.rows import as_arrays
 from mcjax.estimation.importance import importance_returns, log_ratios

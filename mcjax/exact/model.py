@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mcjax.envs.mdp import MDP
+from mcjax.envs import MDP
 
 
 class Chain(NamedTuple):

@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from mcjax.core import checks
 from mcjax.core.policies import as_policy
-from mcjax.envs.base import Env, check_settings
-from mcjax.envs.mdp import MDP, follows_tables
+from mcjax.envs import MDP, Env, check_settings, follows_tables
 from mcjax.envs.tables import reachable
 from mcjax.exact.evaluation import LONGEST_EPISODE, evaluate_chain
 from mcjax.exact.graphs import row_numbers

@@ -13,10 +13,8 @@ import numpy as np
 from jax import Array
 
 from mcjax.backend import limits
-from mcjax.core import checks
-from mcjax.core.episodes import Episodes
-from mcjax.core.extras import import_extra
-from mcjax.core.labels import Labels
+from mcjax.core import Episodes, Labels, checks
+from mcjax.core.checks import import_extra
 from mcjax.envs.gymnasium import make_by_id
 from mcjax.logs.policies import align
 from mcjax.logs.space import Space, check_pairs

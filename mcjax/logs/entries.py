@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcjax.core import checks
-from mcjax.core.labels import Labels
+from mcjax.core import Labels, checks
 from mcjax.logs.cells import Cells
 from mcjax.logs.columns import POLICY, Roles, find_columns, plain
 from mcjax.logs.numbering import Numbered, number_labels, read_label

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from mcjax.backend import limits
-from mcjax.core import checks
+from mcjax.core import Labels, Steps, checks
 from mcjax.core.episodes import Episodes, host_steps
-from mcjax.core.labels import Labels
-from mcjax.core.packing import Steps
 from mcjax.logs.columns import Roles
 from mcjax.logs.entries import fill, from_choices, from_table
 from mcjax.logs.space import Space, check_pairs

@@ -4,11 +4,10 @@ from collections.abc import Collection, Hashable
 
 import numpy as np
 
-from mcjax.core import checks
+from mcjax.core import assign, checks
 from mcjax.core.episodes import Episodes, pack
 from mcjax.core.labels import Labels, Origin
 from mcjax.core.packing import LARGEST_FLOAT, SMALLEST_PROB, Steps
-from mcjax.core.pytree import assign
 from mcjax.logs.cells import Cells
 from mcjax.logs.columns import LOG, Roles, find_columns
 from mcjax.logs.grouping import Grouping

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mcjax.core import checks
-from mcjax.core.extras import import_extra
+from mcjax.core.checks import import_extra
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection

@@ -1,10 +1,11 @@
-"""The states and actions of a log."""
+"""What a log's steps show of its task: the states and actions, and the behaviour."""
 
 from typing import NamedTuple
 
+import numpy as np
+
 from mcjax.backend import limits
-from mcjax.core.labels import Labels
-from mcjax.core.packing import Steps
+from mcjax.core import Labels, Steps
 
 
 class Space(NamedTuple):
@@ -31,3 +32,24 @@ def check_pairs(num_states: int, num_actions: int) -> None:
             f"{limits.MAX_PAIRS:,} pairs. If their numbers have gaps, read the log with "
             "as_labels=('state', 'action')."
         )
+
+
+ESTIMATED = (
+    "The behaviour probabilities were estimated from each state's action frequencies. That is "
+    "sound only if the logging policy never changed, and looked at nothing but the state."
+)
+
+
+def with_behavior(steps: Steps, estimate: bool) -> Steps:
+    """The steps with their own probabilities, or with `N(s, a) / N(s)` if asked to `estimate`."""
+    if not estimate:
+        if not steps.has_probs:
+            raise ValueError(
+                "The episodes have no behaviour probabilities, which importance sampling needs: "
+                "name their column with columns={'behavior_prob': ...}, or ask for "
+                "estimate_behavior to use each state's action frequencies."
+            )
+        return steps
+    pairs = steps.states * (steps.actions.max() + 1) + steps.actions
+    probs = np.bincount(pairs)[pairs] / np.bincount(steps.states)[steps.states]
+    return steps._replace(behavior_probs=probs)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mcjax.core import Labels
 from mcjax.core.atomic import replacing
+from mcjax.core.checks import import_extra
 from mcjax.core.episodes import Episodes, host_steps
-from mcjax.core.extras import import_extra
-from mcjax.core.labels import Labels
 from mcjax.logs.sources import connect
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from mcjax.core.extras import import_extra
+from mcjax.core.checks import import_extra
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist

@@ -7,7 +7,7 @@ import numpy as np
 
 from mcjax.envs.arguments import Number, as_number
 from mcjax.plot import canvas
-from mcjax.results.result import Result
+from mcjax.results import Result
 from mcjax.sweeps.curves import ERRORS
 from mcjax.sweeps.labelled import Sweep
 

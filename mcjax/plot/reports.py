@@ -9,8 +9,8 @@ from mcjax.core.episodes import Episodes, host_steps, pack
 from mcjax.envs.arguments import as_number
 from mcjax.evaluation.report import Report
 from mcjax.evaluation.weights import weigh
-from mcjax.logs.behavior import with_behavior
 from mcjax.logs.policies import policy_for
+from mcjax.logs.space import with_behavior
 from mcjax.plot import canvas
 
 _NUM_BINS = 40

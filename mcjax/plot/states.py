@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from mcjax.core import checks
-from mcjax.envs import Blackjack, Env, Racetrack
-from mcjax.envs.base import check_settings
+from mcjax.envs import Blackjack, Env, Racetrack, check_settings
 from mcjax.envs.grid import GridTask
 from mcjax.evaluation.intervals import as_range
 from mcjax.plot import blackjack, canvas, maps

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mcjax.core.counts import Count
+from mcjax.core import Count, replace, struct
 from mcjax.core.policies import greedy, under_policy
-from mcjax.core.pytree import replace, struct
-from mcjax.envs.base import Env
+from mcjax.envs import Env
 from mcjax.estimation.table import Table, rounding_error
 
 KINDS_OF_TABLE = "", "_stderr", "_effective_size"

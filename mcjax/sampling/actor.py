@@ -11,13 +11,11 @@ import numpy as np
 from jax import Array, lax
 
 from mcjax.backend import compiler
-from mcjax.core import checks
+from mcjax.core import Cause, Fault, checks
 from mcjax.core.draws import call_with_key, fast_key, lookup, random_bits
-from mcjax.core.faults import Cause, Fault
 from mcjax.core.policies import uniform_policy
 from mcjax.core.pytree import cast_like, strongly_typed
-from mcjax.envs.base import Env
-from mcjax.envs.mdp import MDP, follows_tables
+from mcjax.envs import MDP, Env, follows_tables
 from mcjax.sampling.behavior import Behavior, WarmStarts
 
 # Which policy a lane follows at a step.

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from mcjax.core import replace, static, struct
 from mcjax.core.policies import as_policy
-from mcjax.core.pytree import replace, static, struct
-from mcjax.envs.base import Env
+from mcjax.envs import Env
 from mcjax.envs.signatures import has_reset_to
 from mcjax.sampling.reached import Reached
 

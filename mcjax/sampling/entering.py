@@ -5,8 +5,7 @@ from jax import Array
 
 from mcjax.core import rows
 from mcjax.core.episodes import ACTIVE, TERMINATED, Episodes
-from mcjax.envs.base import Env
-from mcjax.envs.mdp import follows_tables
+from mcjax.envs import Env, follows_tables
 
 # From least to most telling.
 NEVER, BY_TERMINATING, BY_GOING_ON = 0, 1, 2

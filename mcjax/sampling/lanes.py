@@ -11,10 +11,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mcjax.backend import compiler
-from mcjax.core.counts import Count
+from mcjax.core import Count, Fault
 from mcjax.core.draws import random_bits
 from mcjax.core.episodes import ACTIVE, CUT, FIRST, GOES_ON, OPEN, TERMINATED, Episodes, Metrics
-from mcjax.core.faults import Fault
 from mcjax.core.rows import divide_up, read_entry, read_rows, write_block, write_entry
 from mcjax.sampling import lookout
 from mcjax.sampling.actor import (

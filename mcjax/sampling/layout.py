@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from mcjax.backend import limits, sizes
 from mcjax.core.rows import BLOCK_ROWS
-from mcjax.envs.base import Env
+from mcjax.envs import Env
 from mcjax.sampling.behavior import Behavior
 
 

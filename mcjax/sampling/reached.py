@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from mcjax.backend import limits
+from mcjax.core import struct
 from mcjax.core.draws import below, lookup
 from mcjax.core.episodes import Sightings
-from mcjax.core.pytree import struct
 
 
 @struct

@@ -8,12 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mcjax.backend import compiler, limits
-from mcjax.core import checks
-from mcjax.core.counts import Count
-from mcjax.core.episodes import Episodes
-from mcjax.core.guards import unguarded
-from mcjax.core.pytree import replace
-from mcjax.envs.base import Env, check_settings
+from mcjax.core import Count, Episodes, checks, replace, unguarded
+from mcjax.envs import Env, check_settings
 from mcjax.envs.check import check_under_guards
 from mcjax.envs.signatures import check_signatures
 from mcjax.sampling.actor import Actor

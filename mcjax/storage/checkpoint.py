@@ -1,13 +1,17 @@
 """A file that long work is saved to as it goes, and resumed from."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import filelock
 import jax
 import numpy as np
 
 from mcjax.core import atomic
+from mcjax.core.atomic import hidden_beside
 from mcjax.core.pytree import to_host
 from mcjax.storage import files
 from mcjax.storage.migrations import upgraded_arrays
@@ -99,3 +103,28 @@ def by_name(tree: Any) -> dict[str, np.ndarray]:
     """The leaves of `tree` on the host, by their paths."""
     leaves = jax.tree.leaves_with_path(to_host(tree))
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+@contextlib.contextmanager
+def locked(path: Path | None) -> Iterator[None]:
+    """Hold `path`, or refuse if another call does. The system frees the lock of a dead process."""
+    if path is None:
+        yield
+        return
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    lock_file = hidden_beside(target, "mcjax-lock")
+    try:
+        held = filelock.FileLock(lock_file).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(
+            f"{path} is in use by another call of train or sweep. It was left as it is: wait for "
+            "that call to end, or give another checkpoint path."
+        ) from None
+    with held:
+        try:
+            yield
+        finally:
+            # Removed while it is held, so that it is nobody else's. Windows removes it on release.
+            with contextlib.suppress(OSError):
+                lock_file.unlink()

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mcjax.core import unguarded
 from mcjax.core.atomic import replacing
-from mcjax.core.guards import unguarded
 from mcjax.storage.migrations import upgraded
 from mcjax.storage.schema import VERSION
 from mcjax.storage.trees import decode, encode

@@ -12,8 +12,7 @@ from jax import Array
 from jax.extend.core import Literal, jaxprs_in_params
 
 from mcjax.core.pytree import cast_like, strongly_typed, to_host
-from mcjax.envs.base import Env
-from mcjax.envs.mdp import follows_tables
+from mcjax.envs import Env, follows_tables
 from mcjax.envs.signatures import has_reset_to
 from mcjax.storage.trees import parts_of
 

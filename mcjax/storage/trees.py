@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mcjax.core.labels import Labels
+from mcjax.core import Labels
 from mcjax.core.pytree import STRUCTS, assign, is_key, stable_name
 from mcjax.storage.schema import FIELDS
 

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import special
 
 from mcjax.core import checks
-from mcjax.envs.base import Env
-from mcjax.envs.mdp import MDP
+from mcjax.envs import MDP, Env
 from mcjax.exact.evaluation import evaluate_chain
 from mcjax.exact.model import model_of
 from mcjax.exact.solvers import solve

@@ -8,8 +8,7 @@ import jax
 import numpy as np
 
 from mcjax.core.pytree import replace, signature, to_host
-from mcjax.envs.base import Env
-from mcjax.envs.mdp import follows_tables
+from mcjax.envs import Env, follows_tables
 from mcjax.storage.identity import digest
 from mcjax.sweeps.grid import Axes, setting_at, show
 from mcjax.training.job import Job

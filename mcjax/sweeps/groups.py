@@ -9,11 +9,10 @@ import jax
 import numpy as np
 
 from mcjax.backend import compiler, sizes
-from mcjax.core.counts import Count
-from mcjax.core.faults import Fault
+from mcjax.core import Count, Fault
 from mcjax.core.pytree import from_host, replace, to_host
-from mcjax.envs.mdp import follows_tables
-from mcjax.results.result import Result
+from mcjax.envs import follows_tables
+from mcjax.results import Result
 from mcjax.sweeps import devices
 from mcjax.sweeps.curves import EXACT_METRICS, Judge
 from mcjax.sweeps.families import Family, blame

@@ -8,10 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from mcjax.core import checks
-from mcjax.core.extras import import_extra
-from mcjax.core.pytree import replace, static, struct
-from mcjax.results.history import History
+from mcjax.core import checks, replace, static, struct
+from mcjax.core.checks import import_extra
+from mcjax.results import History
 from mcjax.results.result import Result
 from mcjax.storage.files import Savable
 from mcjax.sweeps.curves import ERRORS, METRICS, Curve, mean_and_band

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from mcjax.backend import limits, memory, threads
-from mcjax.core.pytree import replace
+from mcjax.core import replace
 from mcjax.storage.checkpoint import Checkpoint, Saved, by_name
 from mcjax.storage.files import check_savable
 from mcjax.sweeps import devices

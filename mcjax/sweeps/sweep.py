@@ -11,15 +11,13 @@ import numpy as np
 from jax import Array
 
 from mcjax.algorithms.protocol import Algorithm
-from mcjax.core import checks
-from mcjax.core.guards import unguarded
+from mcjax.core import checks, unguarded
 from mcjax.core.schedules import check_functions
-from mcjax.envs.base import Env
+from mcjax.envs import Env
 from mcjax.sampling.lanes import run_seed
-from mcjax.storage.checkpoint import Checkpoint
+from mcjax.storage.checkpoint import Checkpoint, locked
 from mcjax.storage.files import PathLike, file_at
 from mcjax.storage.identity import describe, describe_env
-from mcjax.storage.lock import locked
 from mcjax.sweeps import devices
 from mcjax.sweeps.curves import Judge, affordable_points, choose_points
 from mcjax.sweeps.families import Family, blame, build_families

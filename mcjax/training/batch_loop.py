@@ -4,10 +4,8 @@ import chex
 import jax
 from jax import Array, lax
 
-from mcjax.core.counts import Count
-from mcjax.core.faults import Fault
-from mcjax.sampling.actor import Actor
-from mcjax.sampling.behavior import Behavior, ready_behavior
+from mcjax.core import Count, Fault
+from mcjax.sampling import Actor, Behavior, ready_behavior
 from mcjax.sampling.entering import mark_entered, none_entered
 from mcjax.sampling.lanes import sample, share_out
 from mcjax.sampling.layout import Layout, Needs, check_room, chunk_layout, whole_layout

@@ -8,12 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcjax.core.counts import Count
-from mcjax.core.episodes import Metrics
-from mcjax.core.faults import Fault
+from mcjax.core import Count, Fault, Metrics
 from mcjax.core.pytree import is_key, struct
 from mcjax.core.rows import read_entry, write_entry
-from mcjax.results.history import NUM_POINTS, POINTS_A_DOUBLING
+from mcjax.results.result import NUM_POINTS, POINTS_A_DOUBLING
 
 
 @struct

@@ -9,14 +9,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mcjax.algorithms.protocol import completed
-from mcjax.core.counts import Count
-from mcjax.core.faults import Cause, Fault
-from mcjax.core.pytree import replace
-from mcjax.diagnosis.signs import terminal_starts
-from mcjax.results.estimates import Estimates
-from mcjax.results.history import History
+from mcjax.core import Cause, Count, Fault, replace
+from mcjax.diagnosis import terminal_starts
+from mcjax.results import Estimates, History
 from mcjax.results.result import Result
-from mcjax.sampling.behavior import Starts
+from mcjax.sampling import Starts
 from mcjax.sampling.entering import BY_TERMINATING
 from mcjax.training.job import Job
 from mcjax.training.run import Run

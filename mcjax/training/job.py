@@ -7,9 +7,8 @@ from jax import Array
 
 from mcjax.algorithms.protocol import Algorithm, check_traits
 from mcjax.backend import limits, sizes
-from mcjax.core import checks
-from mcjax.core.pytree import static, struct
-from mcjax.envs.base import Env, check_settings
+from mcjax.core import checks, static, struct
+from mcjax.envs import Env, check_settings
 from mcjax.storage.identity import describe, describe_env
 from mcjax.training.stop import Rule, StablePolicy
 

@@ -10,12 +10,11 @@ from jax.typing import ArrayLike
 
 from mcjax.algorithms.protocol import completed
 from mcjax.backend import sizes
-from mcjax.core.counts import Count
-from mcjax.core.faults import Fault
+from mcjax.core import Count, Fault
 from mcjax.core.pytree import strongly_typed
 from mcjax.envs.signatures import check_signatures
-from mcjax.results.estimates import Estimates
-from mcjax.results.history import NUM_POINTS
+from mcjax.results import Estimates
+from mcjax.results.result import NUM_POINTS
 from mcjax.sampling.entering import none_entered
 from mcjax.training import batch_loop, sequential_loop
 from mcjax.training.books import Batch, Totals, add_to_point, weigh_metrics

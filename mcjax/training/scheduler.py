@@ -16,7 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mcjax.backend import threads
-from mcjax.core.counts import Count
+from mcjax.core import Count
 from mcjax.training.run import SHARES_A_STAGE, Goal, Plan, Run
 
 # How long compiled code runs before the host looks at the clock, the progress bar and Ctrl-C.

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mcjax.backend import compiler
-from mcjax.core.counts import Count
-from mcjax.sampling.actor import Actor
-from mcjax.sampling.behavior import ready_behavior
+from mcjax.core import Count
+from mcjax.sampling import Actor, ready_behavior
 from mcjax.sampling.walking import Walk, Walker
 from mcjax.training.books import Batch, Totals
 from mcjax.training.job import Job

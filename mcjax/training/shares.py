@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.core.counts import Count
+from mcjax.core import Count
 from mcjax.core.pytree import replace, strongly_typed
 from mcjax.training.books import Batch, Totals
 from mcjax.training.job import Job

@@ -8,9 +8,8 @@ that has no Q, the rules read V.
 import jax.numpy as jnp
 from jax import Array
 
-from mcjax.core import checks
-from mcjax.core.pytree import struct
-from mcjax.results.estimates import Estimates
+from mcjax.core import checks, struct
+from mcjax.results import Estimates
 
 __all__ = ["QChange", "Rule", "StablePolicy", "StandardError"]
 

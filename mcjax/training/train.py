@@ -12,18 +12,15 @@ from jax import Array
 
 from mcjax.algorithms.protocol import Algorithm
 from mcjax.backend import compiler, threads
-from mcjax.core import checks
-from mcjax.core.counts import Count
-from mcjax.core.guards import unguarded
+from mcjax.core import Count, checks, unguarded
 from mcjax.core.pytree import from_host, replace
-from mcjax.envs.base import Env
+from mcjax.envs import Env
 from mcjax.envs.check import check_under_guards
-from mcjax.results.result import Result
+from mcjax.results import Result
 from mcjax.sampling.lanes import run_seed
-from mcjax.storage.checkpoint import Checkpoint, by_name
+from mcjax.storage.checkpoint import Checkpoint, by_name, locked
 from mcjax.storage.files import PathLike, check_savable, file_at
 from mcjax.storage.identity import describe
-from mcjax.storage.lock import locked
 from mcjax.training.conclusion import conclude, diagnose, with_counts
 from mcjax.training.job import MAX_EPISODES, Job, make_job
 from mcjax.training.run import advance, start

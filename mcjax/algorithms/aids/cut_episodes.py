@@ -8,15 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mcjax.algorithms.control_state import ControlState
-from mcjax.core.episodes import Episodes
+from mcjax.core import Episodes, replace
 from mcjax.core.policies import under_policy
-from mcjax.core.pytree import replace
 from mcjax.core.rows import count_true
-from mcjax.envs.base import Env
+from mcjax.envs import Env
+from mcjax.estimation import Visits
 from mcjax.estimation.cuts import Cuts
 from mcjax.estimation.idling import age_of_news, end_some
 from mcjax.estimation.table import rounding_error
-from mcjax.estimation.visits import Visits
 from mcjax.sampling.behavior import MOST_LEAST_STEPS, Behavior
 
 # Once the discount has shrunk the rest of an episode to this share, a running mean forgets the

@@ -5,10 +5,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mcjax.algorithms.control_state import ControlState
+from mcjax.core import replace
 from mcjax.core.policies import under_policy
-from mcjax.core.pytree import replace
-from mcjax.estimation.table import Table, with_bias
-from mcjax.estimation.updates import weighted_update
+from mcjax.estimation.table import Table, weighted_update, with_bias
 
 # An entry whose returns have faded this much more than is usual has no standard error.
 _STALE = 0.03

@@ -16,11 +16,10 @@ from mcjax.backend.limits import states_that_fit
 from mcjax.core.draws import call_with_key, key_words, lookup, random_bits
 from mcjax.core.policies import under_policy
 from mcjax.core.pytree import strongly_typed
-from mcjax.envs.base import Env
-from mcjax.envs.mdp import follows_tables
+from mcjax.envs import Env, follows_tables
 from mcjax.envs.signatures import has_reset_to
-from mcjax.results.estimates import Estimates
-from mcjax.sampling.reached import Reached
+from mcjax.results import Estimates
+from mcjax.sampling import Reached
 
 # Trials can miss a rare way out, so on their word only a close call is changed.
 _CLOSE_CALL_ERRORS, _MOST_PATIENCE = 8, 128

@@ -3,10 +3,9 @@
 from jax.typing import ArrayLike
 
 from mcjax.algorithms.control_state import ControlState
-from mcjax.core.episodes import Episodes
-from mcjax.core.pytree import replace
+from mcjax.core import Episodes, replace
 from mcjax.core.schedules import Power
-from mcjax.sampling.behavior import WarmStarts
+from mcjax.sampling import WarmStarts
 
 # They do most of the exploring, so epsilon can shrink this fast.
 SHRINKING_EPSILON = Power(scale=1000, power=1, floor=0.001)
