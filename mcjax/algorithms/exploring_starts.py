@@ -1,7 +1,12 @@
 """Monte Carlo with exploring starts (Sutton and Barto, section 5.3; Zhao, algorithm 5.2).
 
-`learn` is the book's loop over one episode, which `textbook()` runs. `accumulate` and `improve` do
-the same for a batch at once, with the aids.
+With `textbook()`, `train` runs the book's outer loop. Its `state` is all that has been learned:
+
+    state = init(env)
+    loop forever: state = learn(state, an episode that follows behavior(state))
+
+By default, `accumulate` and `improve` take the place of `learn`, for a batch at once. They add the
+aids, which are the changes to the book's method that make it learn reliably.
 """
 
 import dataclasses
@@ -68,7 +73,10 @@ class ExploringStarts(Control):
 
     @classmethod
     def textbook(cls, **options: Any) -> Self:
-        """The pseudocode, with every aid turned off. `options` are the constructor's."""
+        """The pseudocode: one episode at a time, plain means, and one best action in each state.
+
+        `options` are the constructor's.
+        """
         return cls(**NO_AIDS | options)
 
     @checking.checked_init
@@ -102,8 +110,10 @@ class ExploringStarts(Control):
             return g, only_if(step.counts_for_q(self.visits), average_and_improve, tables)
 
         g = episode.rest  # 0, unless the episode was cut
-        _, (q, policy) = episode.backward(visit, g, (state.q, state.policy))
+        _, (q, policy) = episode.backward(visit, g, (state.q, state.policy))  # t = T - 1, ..., 0
         return self.after_episode(replace(state, q=q, policy=policy))
+
+    # The same for a batch, with the aids.
 
     def accumulate(self, state: ControlState, episodes: Episodes) -> ControlState:
         policy, count = state.policy, episodes.metrics.num_episodes

@@ -1,7 +1,12 @@
 """Off-policy control by weighted importance sampling (Sutton and Barto, section 5.7).
 
-`learn` is the book's loop over one episode, which `textbook()` runs. `accumulate` and `improve` do
-the same for a batch at once, with the aids.
+With `textbook()`, `train` runs the book's outer loop. Its `state` is all that has been learned:
+
+    state = init(env)
+    loop forever: state = learn(state, an episode that follows behavior(state))
+
+By default, `accumulate` and `improve` take the place of `learn`, for a batch at once. They add the
+aids, which are the changes to the book's method that make it learn reliably.
 """
 
 from typing import Any, Self
@@ -87,7 +92,10 @@ class OffPolicyControl(Control):
 
     @classmethod
     def textbook(cls, epsilon: Schedule = 0.1, **options: Any) -> Self:
-        """The pseudocode, which counts every visit. `options` are the constructor's."""
+        """The pseudocode, which counts every visit and keeps one best action in each state.
+
+        `options` are the constructor's.
+        """
         options.setdefault("visits", "every")
         return cls(epsilon, **NO_AIDS | NO_WARM_UP | options)
 
@@ -125,7 +133,8 @@ class OffPolicyControl(Control):
 
             def average_and_improve(tables: tuple[Table, Array]) -> tuple[Table, Array]:
                 q, policy = tables
-                q = add_return(q, step.pair, g, log_weight=log_w)  # C += W; Q += W / C * (G - Q)
+                # C += W; Q += W / C * (G - Q). They are `q.total_weight` and `q.mean`.
+                q = add_return(q, step.pair, g, log_weight=log_w)
                 return q, argmax_at(step.state, q.mean, state.legal, policy, self.ties)
 
             q, policy = only_if(step.counts_for_q(self.visits), average_and_improve, tables)
@@ -133,13 +142,16 @@ class OffPolicyControl(Control):
             ratio = read_entry(policy, *step.pair) / step.behavior_prob
             return g, log_w + jnp.log(ratio), (q, policy), used + 1
 
+        def has_exited(g: Array, log_w: Array, *_: Any) -> Array:
+            return log_w == -jnp.inf
+
         g, log_w = episode.rest, jnp.zeros(())  # G = 0 unless the episode was cut, and W = 1
         first = g, log_w, (state.q, state.policy), jnp.int32(0)
-        *_, (q, policy), used = episode.backward(
-            visit, *first, until=lambda g, log_w, *_: log_w == -jnp.inf
-        )
+        *_, (q, policy), used = episode.backward(visit, *first, until=has_exited)  # t = T - 1, ...
         used = state.steps_used and state.steps_used + used
         return self.after_episode(replace(state, q=q, policy=policy, steps_used=used))
+
+    # The same for a batch, with the aids.
 
     def accumulate(self, state: ControlState, episodes: Episodes) -> ControlState:
         # The target stays frozen through the batch. Changing it at each step, as the pseudocode

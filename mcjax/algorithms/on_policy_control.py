@@ -1,7 +1,12 @@
 """On-policy epsilon-greedy control (Sutton and Barto, section 5.4; Zhao, algorithm 5.3).
 
-`learn` is the book's loop over one episode, which `textbook()` runs. `accumulate` and `improve` do
-the same for a batch at once, with the aids.
+With `textbook()`, `train` runs the book's outer loop. Its `state` is all that has been learned:
+
+    state = init(env)
+    loop forever: state = learn(state, an episode that follows behavior(state))
+
+By default, `accumulate` and `improve` take the place of `learn`, for a batch at once. They add the
+aids, which are the changes to the book's method that make it learn reliably.
 """
 
 import dataclasses
@@ -72,6 +77,10 @@ class OnPolicyControl(Control):
         epsilon = value_at(self.epsilon, state.num_episodes)
         return (1 - epsilon) * best + epsilon * uniform  # `uniform` is 1 / |A(s)|
 
+    def evaluated_policy(self, state: ControlState) -> Array:
+        """That policy in every state, `[S, A]`."""
+        return self.soft(state, state.policy, uniform_policy(state.legal))
+
     def behavior(self, state: ControlState) -> Behavior:
         """Generate episodes that follow the epsilon-soft policy."""
         behavior = Behavior(self.evaluated_policy(state), warm_starts(state, self.warm_up))
@@ -96,8 +105,10 @@ class OnPolicyControl(Control):
             return g, only_if(step.counts_for_q(self.visits), average_and_improve, tables)
 
         g = episode.rest  # 0, unless the episode was cut
-        _, (q, policy) = episode.backward(visit, g, (state.q, state.policy))
+        _, (q, policy) = episode.backward(visit, g, (state.q, state.policy))  # t = T - 1, ..., 0
         return self.after_episode(replace(state, q=q, policy=policy))
+
+    # The same for a batch, with the aids.
 
     def accumulate(self, state: ControlState, episodes: Episodes) -> ControlState:
         policy, count = self.evaluated_policy(state), episodes.metrics.num_episodes
@@ -124,9 +135,6 @@ class OnPolicyControl(Control):
         return replace(state, policy=state.argmax(state.values, self.ties))
 
     # The rest is not in the book.
-
-    def evaluated_policy(self, state: ControlState) -> Array:
-        return self.soft(state, state.policy, uniform_policy(state.legal))
 
     def epsilon_in_q(self, state: ControlState) -> Array:
         return value_at(self.epsilon, state.num_episodes)

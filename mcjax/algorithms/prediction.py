@@ -1,6 +1,12 @@
 """Monte Carlo prediction (Sutton and Barto, section 5.1).
 
-`learn` is the book's loop over one episode, and `accumulate` does the same for a batch at once.
+`train` runs the book's outer loop. Its `state` is all that has been learned:
+
+    state = init(env)
+    loop forever: state = learn(state, an episode that follows behavior(state))
+
+`accumulate` does what `learn` does, for a batch at once. Plain means come out the same either way,
+so they always take that faster path.
 """
 
 import dataclasses
@@ -90,7 +96,7 @@ class Prediction(Algorithm[PredictionState]):
             return g, v, q
 
         g = episode.rest  # 0, unless the episode was cut
-        _, v, q = episode.backward(visit, g, state.v, state.q)
+        _, v, q = episode.backward(visit, g, state.v, state.q)  # t = T - 1, ..., 0
         return replace(state, v=v, q=q, num_episodes=state.num_episodes + 1)
 
     def accumulate(self, state: PredictionState, episodes: Episodes) -> PredictionState:
