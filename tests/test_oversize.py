@@ -65,6 +65,12 @@ class KeepsAFunction(mc.Algorithm):
     def init(self, env):
         return Memory(np.zeros((env.num_states, env.num_actions)), abs)
 
+    def behavior(self, state):
+        return mc.greedy(state.q)
+
+    def update(self, state, episodes):
+        return state, episodes.metrics
+
     def estimates(self, state):
         return mc.Estimates(state.q)
 

@@ -80,7 +80,7 @@ class Descent(mc.Algorithm):
         return mc.Estimates(v=state[0])
 
     def diagnose(self, env, result):
-        return ["Too few episodes."] * (result.num_episodes < 1000)
+        return ["Too few episodes."] if result.num_episodes < 1000 else []
 
 
 def descend(num_episodes, **options):

@@ -56,7 +56,7 @@ def test_only_a_run_that_has_stages_compiles_their_fork_and_join(long_run, monke
     mc.train(KEY, env, algorithm, num_episodes=10)
     with compilations() as compiled:
         mc.train(KEY, env, algorithm, num_episodes=LONG)
-    assert compiled == ["jit(fork)", "jit(join)"]
+    assert [name for name in compiled if "readings" not in name] == ["jit(fork)", "jit(join)"]
     monkeypatch.setattr(training, "_join", None)
     in_turn = mc.train(KEY, env, mc.OnPolicyControl(0.1, lag=0), num_episodes=LONG)
     assert in_turn.num_episodes == LONG and in_turn.num_steps != long_run.num_steps

@@ -98,8 +98,8 @@ def test_mapped_control_runs_equal_eager_ones():
 def test_prediction_is_the_same_traced_and_on_any_number_of_threads(monkeypatch):
     traced = jax.jit(lambda: predict(50_000))()
     assert not traced.fault and "50,000" in repr(traced)
-    for threads in (1, 3):
-        monkeypatch.setattr(threads, "num_threads", lambda count=threads: count)
+    for count in (1, 3):
+        monkeypatch.setattr(threads, "num_threads", lambda count=count: count)
         assert_same_run(traced, eager := predict(50_000))
     chex.assert_trees_all_close(traced.history.trimmed(), eager.history, atol=1e-5)
 
