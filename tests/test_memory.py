@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mcjax as mc
-from mcjax.backend import memory, sizes
+from mcjax.backend import memory, placement
 from tests.small_tasks import KEY, UNIFORM, Corridor, random_task
 
 
@@ -45,7 +45,7 @@ def test_a_ulimit_counts(kind, monkeypatch):
         resource.setrlimit(kind, before)
 
 
-@pytest.mark.skipif(not sizes.on_cpu(), reason="an accelerator has memory of its own")
+@pytest.mark.skipif(not placement.on_cpu(), reason="an accelerator has memory of its own")
 def test_work_that_would_not_fit_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "bytes_left", lambda: 1e8)
     large = mc.struct(type("Large", (Corridor,), {"num_states": 10**6}))()
@@ -80,7 +80,7 @@ def test_large_states_take_little_memory(algorithm):
     assert np.abs(result.v - 1) < 5 * result.v_stderr
 
 
-@pytest.mark.skipif(not sizes.on_cpu(), reason="an accelerator has memory of its own")
+@pytest.mark.skipif(not placement.on_cpu(), reason="an accelerator has memory of its own")
 def test_a_rollout_whose_cut_states_would_not_fit_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "bytes_left", lambda: 1e9)
     with pytest.raises(ValueError, match="The states at the cuts need"):

@@ -10,18 +10,19 @@ import jax
 from jax import Array
 from jax.custom_batching import sequential_vmap
 
-from mcjax.backend import threads
-from mcjax.backend.sizes import on_cpu
+from mcjax.backend import batching, placement, threads
+from mcjax.backend.placement import on_cpu
 
 if jax.__version_info__ < (0, 12, 1):
     from mcjax.backend import older
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_Options = tuple[tuple[str, int], ...]
 
 # At its highest level LLVM unrolls the loops over a few lanes, and then does not vectorise them.
-_TUNED = {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512}
-_QUICK = {"xla_backend_optimization_level": 0}
+_TUNED = ("xla_backend_optimization_level", 2), ("xla_cpu_prefer_vector_width", 512)
+_QUICK = (("xla_backend_optimization_level", 0),)
 
 # Up to this size of array, optimising one pass costs more than it saves.
 _SMALL_ARRAY = 2**14
@@ -31,50 +32,65 @@ _COMPILED: collections.deque[object] = collections.deque(maxlen=64)
 
 def tuned_jit(function: Callable[P, T]) -> Callable[P, T]:
     """`jax.jit` for a long loop that the host calls. It cannot be called while tracing."""
-    compiled = functools.cache(lambda: _jit(function, _TUNED))
-    return functools.wraps(function)(lambda *args, **options: compiled()(*args, **options))
+    return _jit(function, lambda args: _TUNED)
 
 
 def quick_jit(function: Callable[P, T]) -> Callable[P, T]:
     """`tuned_jit` for one pass over the arguments. Its last bits may differ from that one's."""
-    compiled = functools.cache(lambda small: _jit(function, _QUICK if small else _TUNED))
+
+    def choose(args: object) -> _Options:
+        sizes = (getattr(leaf, "size", 1) for leaf in jax.tree.leaves(args))
+        return _QUICK if max(sizes) <= _SMALL_ARRAY else _TUNED
+
+    return _jit(function, choose)
+
+
+def _jit(function: Callable[P, T], choose: Callable[[object], _Options]) -> Callable[P, T]:
+    compiled = functools.cache(lambda chosen: jax.jit(function, compiler_options=dict(chosen)))
 
     @functools.wraps(function)
     def call(*args: P.args, **options: P.kwargs) -> T:
-        sizes = (getattr(leaf, "size", 1) for leaf in jax.tree.leaves(args))
-        return compiled(max(sizes) <= _SMALL_ARRAY)(*args, **options)
+        return compiled(choose(args) if on_cpu() else ())(*args, **options)
 
     return call
 
 
-def _jit(function: Callable[P, T], options: dict[str, int]) -> Callable[P, T]:
-    return jax.jit(function, compiler_options=options if on_cpu() else None)
-
-
 @contextlib.contextmanager
-def meanwhile(function: Callable[..., object], *args: object) -> Iterator[None]:
-    """Have another core compile `function`, which will be called on such `args` after the block."""
+def meanwhile(function: Callable[..., object], *args: object) -> Iterator[Callable[[], None]]:
+    """Have another core compile `function`, which will be called on such `args` after the block.
+
+    It yields a check that raises the error of that attempt, if there has been one by then.
+    """
     leaves, structure = jax.tree.flatten(args)
-    kind = function, structure, *map(jax.typeof, leaves)
+    kind = function, on_cpu(), structure, *map(jax.typeof, leaves)
+
+    def attempt() -> None:
+        function(*args)
+        _COMPILED.append(kind)
+
     with threads.Threads(1) as pool:
-        if kind not in _COMPILED:
-            _COMPILED.append(kind)
-            pool.submit(function, *args)
-        yield
+        future = None if kind in _COMPILED else pool.submit(attempt)
+        yield lambda: future.result() if future and future.done() else None
 
 
-def run_by_run(function: Callable[..., T], *args: Any) -> T:
+def run_by_run(function: Callable[..., T], *args: Any, at_once: int | None = None) -> T:
     """`function(*args)`, such that on CPU `vmap` runs its cases one after another.
 
-    A mapped loop of varying length copies its whole state at every step, and waits for its
-    slowest case. `function` may close over traced values.
+    An accelerator takes `at_once` of them, or all. `function` may close over traced values.
     """
-    return _call_traced(function, args, fuse=False) if on_cpu() else function(*args)
+    if at_once is None and not on_cpu():
+        return function(*args)
+    return _call_traced(function, args, fuse=False, at_once=at_once or 1)
 
 
-def map_runs(function: Callable[[Any], T], cases: Any) -> T:
-    """`function` over the leading axis of `cases`: in turn on CPU, and otherwise all at once."""
-    return jax.lax.map(function, cases) if on_cpu() else jax.vmap(function)(cases)
+def unrolled(steps: int) -> int:
+    """`unroll` for a scan. An accelerator launches kernels for each turn, and fuses within one."""
+    return 1 if on_cpu() else steps
+
+
+def apart(value: T) -> T:
+    """Keep the loops that make and read `value` apart on CPU. An accelerator gains by fusing."""
+    return jax.lax.optimization_barrier(value) if on_cpu() else value
 
 
 def fused(function: Callable[..., T], *args: Any) -> T:
@@ -98,12 +114,14 @@ def needs_marks() -> bool:
 
 def partitioner() -> contextlib.AbstractContextManager[None]:
     """The context for code on several devices."""
-    if jax.__version_info__ >= (0, 12, 1) or jax.local_device_count() == 1:
+    if jax.__version_info__ >= (0, 12, 1) or len(placement.devices()) == 1:
         return contextlib.nullcontext()
     return older.without_shardy()
 
 
-def _call_traced(function: Callable[..., T], args: tuple[object, ...], *, fuse: bool) -> T:
+def _call_traced(
+    function: Callable[..., T], args: tuple[object, ...], *, fuse: bool, at_once: int = 1
+) -> T:
     # Tracing first turns the values that `function` uses, and no others, into arguments.
     closed, shapes = jax.make_jaxpr(functools.partial(function, *args), return_shape=True)()
 
@@ -112,4 +130,5 @@ def _call_traced(function: Callable[..., T], args: tuple[object, ...], *, fuse: 
 
     if fuse and older.can_fuse(closed.jaxpr):
         call = functools.partial(older.call_fused, call)
-    return jax.tree.unflatten(jax.tree.structure(shapes), sequential_vmap(call)(*closed.consts))
+    mappable = sequential_vmap(call) if on_cpu() else batching.in_groups(call, at_once)
+    return jax.tree.unflatten(jax.tree.structure(shapes), mappable(*closed.consts))

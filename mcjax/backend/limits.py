@@ -4,10 +4,10 @@ import chex
 import jax
 
 from mcjax.backend import memory
-from mcjax.backend.sizes import on_cpu
+from mcjax.backend.placement import on_cpu
+from mcjax.backend.sizes import MAX_STEP_SLOTS
 
 MAX_PAIRS = 2**26
-MAX_STEP_SLOTS = 2**28
 # The peak of a training run, with its tables' working copies.
 BYTES_A_PAIR, _BYTES_A_STEP_SLOT = 480, 32
 

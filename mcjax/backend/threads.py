@@ -12,7 +12,7 @@ import jax
 # JAX has no public way to list the settings that a thread has made.
 from jax._src import config, mesh
 
-from mcjax.backend.sizes import on_cpu
+from mcjax.backend.placement import on_cpu
 
 T = TypeVar("T")
 

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mcjax.backend import compiler
+
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -19,8 +21,8 @@ def lookup(table: Any, index: Array, **checks: Any) -> Array:
         return found.reshape(jnp.shape(index))
     # A gather is not vectorised, and the barriers keep other work out of its loop. XLA clamps an
     # unsigned index in fewer instructions.
-    index = lax.optimization_barrier(jnp.uint32(index))
-    return lax.optimization_barrier(jnp.asarray(table).at[index].get(**IN_BOUNDS | checks))
+    index = compiler.apart(jnp.uint32(index))
+    return compiler.apart(jnp.asarray(table).at[index].get(**IN_BOUNDS | checks))
 
 
 def random_bits(key: Array, shape: tuple[int, ...] = ()) -> Array:

@@ -48,7 +48,7 @@ class Packing(NamedTuple):
         """Padding at most doubles the memory. Shapes are rounded, so that logs share code."""
         edges = np.append(0, np.cumsum(lengths))
         most = max(int(edges[-1]) // max(int(lengths.max()), BLOCK_ROWS), 1)
-        count = min(sizes.for_device().lanes, 1 << most.bit_length() - 1)
+        count = min(sizes.NARROW.lanes, 1 << most.bit_length() - 1)
         bounds = edges[np.searchsorted(edges, np.arange(count + 1) * edges[-1] // count)]
         used = int(np.diff(bounds).max())
         unit = max(BLOCK_ROWS, 1 << max(used.bit_length() - 4, 0))

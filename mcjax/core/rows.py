@@ -4,6 +4,7 @@ A buffer must have room for the worst case, and is often far from full. These lo
 of rows at a time, so their cost follows `num_rows`, which may be traced.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from mcjax.backend import compiler
+from mcjax.backend import compiler, placement
 from mcjax.core.draws import IN_BOUNDS
 from mcjax.core.pytree import assign, static, struct
 
@@ -71,7 +72,9 @@ def read_rows(arrays: Any, first: Array, count: int) -> Any:
 
 
 def write_block(arrays: Any, block: Any, first: Array) -> Any:
-    """`write_rows` in a loop of its own: XLA compiles no larger loop that writes several arrays."""
+    """`write_rows` in a loop of its own, as on CPU no larger one that writes arrays is compiled."""
+    if not placement.on_cpu():
+        return write_rows(arrays, block, first)
     half = len(jax.tree.leaves(block)[0]) // 2
 
     def write_half(index: Array, arrays: Any) -> Any:
@@ -156,21 +159,25 @@ def count_true(column: Column, num_rows: Any) -> Array:
     )
 
 
-def scan_back(step: Callable[[Any, Any], Any], carry: Any, arrays: Any, num_rows: Any) -> Any:
-    """The outputs of a reversed `lax.scan` over the first `num_rows` rows, or all for None.
+def scan_rows(
+    step: Callable[[Any, Any], Any], carry: Any, arrays: Any, num_rows: Any, *, reverse: bool
+) -> Any:
+    """The outputs of `lax.scan` over the blocks that hold the first `num_rows` rows, or over all.
 
     The other rows give 0.
     """
 
     def scan(carry: Any, block: Any) -> Any:
-        return lax.scan(step, carry, as_arrays(block), reverse=True)
+        return lax.scan(
+            step, carry, as_arrays(block), reverse=reverse, unroll=compiler.unrolled(16)
+        )
 
     if num_rows is None:
         return scan(carry, arrays)[1]
     size, blocks = block_rows(arrays), count_blocks(arrays, num_rows)
 
     def one_block(done: Array, loop: Any) -> Any:
-        first = (blocks - 1 - done) * size
+        first = (blocks - 1 - done if reverse else done) * size
         carry, outputs = scan(loop[0], read_rows(arrays, first, size))
         return carry, write_rows(loop[1], outputs, first)
 
@@ -180,3 +187,6 @@ def scan_back(step: Callable[[Any, Any], Any], carry: Any, arrays: Any, num_rows
         return lax.fori_loop(jnp.int32(0), blocks, one_block, (carry, empty))[1]
 
     return compiler.fused(all_blocks)
+
+
+scan_back = functools.partial(scan_rows, reverse=True)

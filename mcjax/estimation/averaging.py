@@ -13,13 +13,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from mcjax.backend import sizes
+from mcjax.backend import placement
 from mcjax.core import Count, Episodes, checks, replace, rows
 from mcjax.core.draws import IN_BOUNDS, lookup
+from mcjax.estimation.sums import sum_by_entry
 from mcjax.estimation.table import Table
 from mcjax.estimation.visits import VISIT_RULES, Visits, find_visits
 
 SEGMENT_STEPS = 2**16
+# An accelerator sums in 64 bits. Its segments need only a count that float32 holds exactly.
+_COUNTABLE_STEPS = 2**24
 
 
 class _Samples(NamedTuple):
@@ -58,7 +61,7 @@ def add_returns(
     if visits.leaders is not None:
         samples = _one_per_episode(samples, visits.leaders, num_blocks)
     # A large table gets longer segments, or merging would cost more than summing.
-    steps = min(max(SEGMENT_STEPS, 4 * size), 2**22)
+    steps = min(max(SEGMENT_STEPS, 4 * size), 2**22) if placement.on_cpu() else _COUNTABLE_STEPS
     span = max(steps // (rows.block_rows(samples) * returns.shape[1]), 1)
 
     def add_segment(segment: Array, total: Table) -> Table:
@@ -85,7 +88,7 @@ def _summarize(samples: _Samples, size: int, blocks: tuple[Any, Any]) -> Table:
         )
 
     sums = _sum_by_entry(about_centre, samples, size, blocks)
-    sums = (*sums, sums[0], weight) if plain else sums
+    sums = [*sums, sums[0], weight] if plain else sums
     shift, spread, cross, weight_square = (
         total / jnp.where(weight > 0, weight, 1) for total in sums
     )
@@ -159,23 +162,5 @@ def _sum_by_entry(
     samples: _Samples,
     size: int,
     blocks: tuple[Any, Any],
-) -> tuple[Array, ...]:
-    def packed(block: _Samples) -> list[Array]:
-        columns = [term.ravel() for term in terms(block)]
-        # On CPU a scatter costs about the same for one number as for two.
-        pairs = [lax.complex(*columns[i : i + 2]) for i in range(0, paired, 2)]
-        return pairs + columns[paired:]
-
-    def add(totals: list[Array], block: _Samples) -> list[Array]:
-        entries = block.entries.ravel()
-        return [
-            total.at[entries].add(new, **IN_BOUNDS)
-            for total, new in zip(totals, packed(block), strict=True)
-        ]
-
-    paired = len(jax.eval_shape(terms, _types(samples))) // 2 * 2 if sizes.on_cpu() else 0
-    zeros = [jnp.zeros(size, column.dtype) for column in jax.eval_shape(packed, _types(samples))]
-    totals = rows.fold_blocks(add, zeros, samples, blocks)
-    halves = [half for pair in totals[: paired // 2] for half in (pair.real, pair.imag)]
-    # Arithmetic that reads complex numbers is not vectorised.
-    return lax.optimization_barrier((*halves, *totals[paired // 2 :]))
+) -> list[Array]:
+    return sum_by_entry(lambda block: (block.entries, terms(block)), samples, size, blocks)

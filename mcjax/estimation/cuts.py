@@ -15,9 +15,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mcjax.backend.batching import seldom
 from mcjax.core import Episodes, replace, rows, struct
-from mcjax.core.draws import IN_BOUNDS, lookup
+from mcjax.core.draws import lookup
 from mcjax.core.policies import under_policy
+from mcjax.estimation.sums import sum_by_entry
 from mcjax.estimation.table import Table
 from mcjax.estimation.visits import Visits
 
@@ -80,26 +82,34 @@ class Cuts:
             both = discount * jnp.where(stops, is_open, m), jnp.where(stops, next_state, end)
             return both, both
 
-        def add(totals: Any, block: Any) -> Any:
-            (discounts, used, ends), ((m, end), pairs, counted, log_weight, is_open) = totals, block
-            end = jnp.clip(end, 0, len(v) - 1)
+        def owed(block: Any) -> tuple[Array, Array, Array]:
+            (m, end), pairs, counted, log_weight = block
             weight = jnp.where(counted, m if log_weight is None else m * jnp.exp(log_weight), 0)
-            if len(groups) < len(v):
-                used = _add_at(used, pairs, weight * lookup(v, end))
-            discounts = _add_at(discounts, self._group_of(end) * size + pairs, weight)
-            return discounts, used, _add_at(ends, end, is_open.astype(float))
+            return pairs, jnp.clip(end, 0, len(v) - 1), weight
+
+        def by_group(block: Any) -> tuple[Array, list[Array]]:
+            pairs, end, weight = owed(block)
+            return self._group_of(end) * size + pairs, [weight]
+
+        def by_pair(block: Any) -> tuple[Array, list[Array]]:
+            pairs, end, weight = owed(block)
+            return pairs, [weight * lookup(v, end)]
+
+        def by_end(block: Any) -> tuple[Array, list[Array]]:
+            return jnp.clip(block[0], 0, len(v) - 1), [block[1].astype(float)]
 
         lanes, is_open = episodes.flags.shape[1], episodes.left_open()
         after = jnp.zeros(lanes), jnp.zeros(lanes, jnp.int32)
         columns: Any = episodes.stops(), is_open, episodes.next_states
         ahead = rows.scan_back(step, after, columns, episodes.num_rows)
-        columns = ahead, visits.entries, visits.counted, log_weights, is_open
+        columns = ahead, visits.entries, visits.counted, log_weights
         blocks = jnp.int32(0), rows.count_blocks(columns, episodes.num_rows)
-        blank = jnp.zeros(len(groups) * size), jnp.zeros(size), jnp.zeros(len(v))
-        discounts, used, ends = rows.fold_blocks(add, blank, columns, blocks)
+        (ends,) = sum_by_entry(by_end, (ahead[1], is_open), len(v), blocks)
+        (discounts,) = sum_by_entry(by_group, columns, len(groups) * size, blocks)
         discounts = discounts.reshape(self.sums.discounts.shape)
-        assumed = _over_groups(discounts, _product(_shares(groups * ends), v))
-        used = used.reshape(assumed.shape) if len(groups) < len(v) else assumed
+        used = assumed = _over_groups(discounts, _product(_shares(groups * ends), v))
+        if len(groups) < len(v):
+            used = sum_by_entry(by_pair, columns, size, blocks)[0].reshape(assumed.shape)
         sums = CutSums(discounts, assumed, used, ends)
         new = Cuts(sums, jnp.ones(()), self.correction, jnp.bool(True))
         return self.merge(new)
@@ -120,7 +130,7 @@ class Cuts:
             least, most = _value_bounds(table.mean - used, m, policy, doublings)
             return jnp.clip(rest, m * least, m * most) - used, m.max() > _NEGLIGIBLE
 
-        correction, matters = lax.cond(
+        correction, matters = seldom(
             self.matters, settle, lambda: (jnp.zeros_like(self.correction), self.matters)
         )
         return replace(self, correction=correction, matters=matters)
@@ -138,7 +148,7 @@ class Cuts:
             guessed = _over_groups(discounts, guesses + beyond) > _LARGEST_GUESS
             return jnp.where(guessed, jnp.nan, _over_groups(discounts, errors))
 
-        return lax.cond(self.matters, pass_on, lambda: jnp.zeros_like(stderr))
+        return seldom(self.matters, pass_on, lambda: jnp.zeros_like(stderr))
 
     def _means(self, table: Table) -> tuple[Array, Array, Array]:
         total = table.total_weight
@@ -185,10 +195,6 @@ def _value_bounds(rewards: Array, m: Array, policy: Array, doublings: Array) -> 
     left = jnp.maximum(1 - under_policy(policy, m), 2.0**-doublings)
     repeated = under_policy(policy, rewards) / left
     return repeated.min(), repeated.max()
-
-
-def _add_at(totals: Array, places: Array, values: Array) -> Array:
-    return totals.at[places.ravel()].add(values.ravel(), **IN_BOUNDS)
 
 
 def _shares(weights: Array) -> Array:

@@ -1,15 +1,24 @@
 """Which steps of an episode count toward an entry."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.backend import compiler, sizes
+from mcjax.backend import batching, compiler, placement
 from mcjax.core.draws import lookup
 from mcjax.core.episodes import ACTIVE, FIRST, Episodes
-from mcjax.core.rows import Column, Lazy, as_arrays, raise_entries, read_entry, write_entry
+from mcjax.core.rows import (
+    Column,
+    Lazy,
+    as_arrays,
+    raise_entries,
+    read_entry,
+    scan_rows,
+    write_entry,
+)
 
 VISIT_RULES = ("first", "every", "initial")
 _ROWS_A_TURN = 256
@@ -31,12 +40,13 @@ def find_visits(episodes: Episodes, shape: tuple[int, ...], rule: str) -> Visits
     if rule == "initial":
         return Visits(entries, episodes.flagged(FIRST), None)
     active, (rows, lanes) = episodes.flagged(ACTIVE), entries.shape
-    task = episodes.flags, entries, size, jnp.where(episodes.may_revisit, episodes.num_rows, 0)
+    needed = jnp.where(batching.in_any_run(episodes.may_revisit), episodes.num_rows, 0)
+    task = episodes.flags, entries, size, needed
     if rule == "every":
         positions = jnp.arange(rows * lanes, dtype=jnp.int32).reshape(rows, lanes)
         return Visits(entries, active, positions - _rows_since_first_visit(*task) * lanes)
-    if lanes >= 16 and size <= 256:
-        repeats = compiler.fused(_repeats_by_bit_sets, *task)
+    if lanes >= 16 and size <= (256 if placement.on_cpu() else 1024):
+        repeats = _repeats_by_bit_sets(*task)
     else:
         repeats = _rows_since_first_visit(*task)
     return Visits(entries, Lazy(lambda step, again: step & (again == 0), active, repeats), None)
@@ -55,24 +65,25 @@ def first_visits(episodes: Episodes, shape: tuple[int, ...] | None) -> tuple[Col
 
 def _repeats_by_bit_sets(flags: Array, entries: Column, size: int, num_rows: Array) -> Array:
     """Whether each step's episode had come to its entry before. It suits tiny tables."""
-    words = jnp.arange(-(-size // 32), dtype=jnp.int32)[:, None]
 
-    def visit(row: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        flag, entry = read_entry((flags, entries), row)
-        seen = jnp.where(flag & FIRST != 0, 0, loop[0])
-        bit = jnp.where(entry >> 5 == words, 1 << (entry & 31), 0)
-        return seen | bit, write_entry(loop[1], lax.reduce_or(seen & bit, (0,)) != 0, row)
+    def visit(words: list[Array], row: tuple[Array, Array]) -> tuple[list[Array], Array]:
+        flag, entry = row
+        seen = [jnp.where(flag & FIRST != 0, 0, word) for word in words]
+        bits = [jnp.where(entry >> 5 == place, 1 << (entry & 31), 0) for place in range(len(seen))]
+        again = functools.reduce(jnp.bitwise_or, map(jnp.bitwise_and, seen, bits))
+        return list(map(jnp.bitwise_or, seen, bits)), again != 0
 
-    first = jnp.zeros((len(words), flags.shape[1]), jnp.int32), jnp.zeros(flags.shape, bool)
-    return lax.fori_loop(jnp.int32(0), num_rows, visit, first)[1]
+    nothing = [jnp.zeros(flags.shape[1], jnp.int32)] * -(-size // 32)
+    return scan_rows(visit, nothing, (flags, entries), num_rows, reverse=False)
 
 
 def _rows_since_first_visit(flags: Array, entries: Column, size: int, num_rows: Array) -> Array:
     """For each step, how many rows ago its episode first came to the same entry."""
     rows, lanes = flags.shape
-    if lanes >= 32 and rows <= 2**15 and size <= min(8 * rows, 2**13):
+    # A place in the lanes' tables must fit 31 bits.
+    if lanes >= 32 and rows <= 2**15 and size <= min(8 * rows, 2**13, 2**30 // lanes):
         return compiler.fused(_by_lane_tables, flags, entries, size, num_rows)
-    if sizes.on_cpu():
+    if placement.on_cpu():
         return compiler.fused(_by_one_table, flags, entries, size, num_rows)
     return _by_sorting(flags, entries, size, num_rows)
 

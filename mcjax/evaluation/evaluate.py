@@ -3,6 +3,7 @@
 import numpy as np
 
 from mcjax.backend import threads
+from mcjax.backend.placement import on_host
 from mcjax.core import Steps, checks, unguarded
 from mcjax.core.episodes import Episodes, host_steps, pack
 from mcjax.evaluation import estimators, intervals, model, verdict
@@ -15,6 +16,7 @@ from mcjax.logs.space import ESTIMATED, with_behavior
 
 
 @unguarded
+@on_host
 def evaluate(
     episodes: Episodes,
     policy: object,

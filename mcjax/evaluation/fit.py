@@ -12,6 +12,7 @@ from mcjax.algorithms.off_policy_control import OffPolicyControl
 from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.prediction import Prediction
 from mcjax.algorithms.protocol import Algorithm
+from mcjax.backend.placement import on_host
 from mcjax.core import Labels, Steps, checks, replace, static, struct, unguarded
 from mcjax.core.checks import import_extra
 from mcjax.core.episodes import Episodes, host_steps, pack
@@ -68,6 +69,7 @@ class _Sizes(Env):
 
 
 @unguarded
+@on_host
 def fit(
     episodes: Episodes,
     algorithm: Algorithm,

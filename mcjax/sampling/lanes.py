@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.backend import compiler
+from mcjax.backend import batching, compiler
 from mcjax.core import Count, Fault
 from mcjax.core.draws import random_bits
 from mcjax.core.episodes import ACTIVE, CUT, FIRST, GOES_ON, OPEN, TERMINATED, Episodes, Metrics
@@ -95,7 +95,7 @@ def sample(
 
     # Looking for a fault takes a pass over the whole buffer.
     faulty = jnp.any(tally.flags & FAULTY != 0)
-    fault = actor.fault | lax.cond(faulty, lambda: actor.first_fault(steps), Fault.of)
+    fault = actor.fault | batching.seldom(faulty, lambda: actor.first_fault(steps), Fault.of)
     gain, tails = tally.gain.sum(), None
     if actor.behavior.follow_tails:
         env_states, cut = lanes.cut_states
@@ -135,7 +135,7 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
 
     def going(loop: Filling) -> Array:
         row, lanes, *_ = loop
-        return (row < layout.rows) & _active(lanes, row < layout.window).any()
+        return (row < layout.rows) & batching.in_any_run(_active(lanes, row < layout.window).any())
 
     def sample_block(loop: Filling) -> Filling:
         row, lanes, tally, steps, finds = loop
@@ -156,7 +156,8 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
 
         turn = number % lookout.FINDS_A_LANE
         first = lanes, tally, read_entry(finds, turn)
-        (lanes, tally, find), block = lax.scan(step, first, (Noise.of_block(words, shape), starts))
+        given = Noise.of_block(words, shape), starts
+        (lanes, tally, find), block = lax.scan(step, first, given, unroll=compiler.unrolled(4))
         # A whole layout has room only for even shares, and starts in turn are numbered by them.
         if not layout.is_whole and getattr(actor.behavior.starts, "turn", None) is None:
             lanes = _share_again(lanes)
@@ -189,8 +190,12 @@ def _active(lanes: Lanes, may_start: Array) -> Array:
 def _share_again(lanes: Lanes) -> Lanes:
     """Deal out the episodes that have not begun, to idle lanes first, so that all end together."""
     busy, order = lanes.age > 0, jnp.arange(len(lanes.owed), dtype=jnp.int32)
-    place = order + len(order) * busy
-    rank = (place[:, None] < place).sum(0, dtype=jnp.int32)
+    if len(order) <= 128:  # then all pairs take less time than a running sum
+        place = order + len(order) * busy
+        rank = (place[:, None] < place).sum(0, dtype=jnp.int32)
+    else:
+        idle = jnp.cumsum(~busy, dtype=jnp.int32)
+        rank = jnp.where(busy, idle[-1] + order - idle, idle - 1)
     each, extra = jnp.divmod((lanes.owed - busy).sum(dtype=jnp.int32), len(order))
     return lanes._replace(owed=busy + each + (rank < extra))
 

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from mcjax.backend import limits, sizes
+from mcjax.backend import limits
+from mcjax.backend.sizes import Sizes
 from mcjax.core.rows import BLOCK_ROWS
 from mcjax.envs import Env
 from mcjax.sampling.behavior import Behavior
@@ -30,12 +31,15 @@ class Needs(NamedTuple):
     longest: int  # the most rows of an episode
     states_that_fit: int  # of the environment's own, in one buffer
     rows_a_cut: int | None  # a lane keeps a state for each cut, if tails are followed
+    sizes: Sizes
 
     @staticmethod
-    def of(env: Env, behavior: Behavior, one_state: Any) -> "Needs":
+    def of(env: Env, behavior: Behavior, one_state: Any, sizes: Sizes) -> "Needs":
         rows_a_cut = env.max_steps if behavior.follow_tails else None
         longest = behavior.longest_episode(env.max_steps)
-        return Needs(longest, limits.states_that_fit(one_state), rows_a_cut)
+        return Needs(
+            longest, sizes.state_room * limits.states_that_fit(one_state), rows_a_cut, sizes
+        )
 
 
 def whole_layout(num_episodes: int, needs: Needs) -> Layout:
@@ -50,7 +54,7 @@ def chunk_layout(num_pairs: int, needs: Needs, batch_size: int, *, exact: bool) 
 
     `batch_size` is that of every batch if `exact`, and otherwise a typical one.
     """
-    chosen, lanes, longest = sizes.for_device(), _lanes(batch_size, needs), needs.longest
+    chosen, lanes, longest = needs.sizes, _lanes(batch_size, needs), needs.longest
     steps = max(chosen.chunk_rows * lanes, min(2 * num_pairs, 2**22))
     if needs.rows_a_cut:
         steps = min(steps, needs.states_that_fit * needs.rows_a_cut)
@@ -67,10 +71,11 @@ def check_room(layout: Layout, needs: Needs, remedy: str) -> None:
 
 
 def _lanes(num_episodes: int, needs: Needs) -> int:
-    chosen = sizes.for_device()
+    chosen, longest = needs.sizes, needs.longest
     useful = max(num_episodes // chosen.episodes_a_lane, min(num_episodes, 16))
     # Each lane needs room for the longest episode, so a generous max_steps means fewer lanes.
-    affordable = 2 * chosen.chunk_rows * chosen.lanes // needs.longest
+    rows = max(chosen.chunk_rows, longest) + longest + BLOCK_ROWS
+    affordable = min(2 * chosen.chunk_rows * chosen.lanes // longest, chosen.slots // rows)
     # So does a large state, since a lane draws a start for each row of a block.
     affordable = max(min(affordable, needs.states_that_fit // BLOCK_ROWS), 1)
     return 2 ** (min(chosen.lanes, useful, affordable).bit_length() - 1)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mcjax.backend import compiler, limits
+from mcjax.backend import compiler, limits, sizes
 from mcjax.core import Count, Episodes, checks, replace, unguarded
 from mcjax.envs import Env, check_settings
 from mcjax.envs.check import check_under_guards
@@ -45,7 +45,7 @@ def rollout(key: Array, env: Env, policy: Any, *, num_episodes: int) -> Episodes
     behavior = as_behavior("policy", policy, env)
 
     check_under_guards(env)
-    needs = Needs.of(env, behavior, _one_state.eval_shape(env))
+    needs = Needs.of(env, behavior, _one_state.eval_shape(env), sizes.for_one_run())
     whole = whole_layout(num_episodes, needs)
     remedy = "Ask for fewer episodes at a time, lower max_steps, or use train, which needs no room"
     limits.check_buffer_size(num_episodes, remedy)

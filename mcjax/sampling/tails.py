@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.backend import compiler
+from mcjax.backend import batching, compiler
 from mcjax.core.draws import fast_key, lookup, random_bits
 from mcjax.core.faults import TAIL_LIMIT, Cause, Fault
 from mcjax.sampling.actor import Actor, Noise, Transitions, choose_lanes
@@ -29,7 +29,7 @@ def follow_tails(
     """Run on from `env_states` `[slot, lane]` where `cut` holds. The first fault stops it."""
 
     def follow_slot(fault: Fault, slot: tuple[Array, Any, Array]) -> tuple[Fault, Tails]:
-        return lax.cond(
+        return batching.seldom(
             slot[2].any() & ~fault.occurred,
             lambda: _follow(fast_key(slot[0]), actor, slot[1], slot[2], block),
             lambda: (fault, Tails(*jnp.zeros((3, cut.shape[1])))),
@@ -48,7 +48,9 @@ def follow_tails(
         found, tails = compiler.fused(lax.scan, follow_slot, fault, (seeds, packed, is_cut))
         return Tails._make(jnp.where(cut, field.ravel()[places], 0) for field in tails), found
 
-    return lax.cond(cut.any(), follow_all, lambda: (Tails(*jnp.zeros((3, *cut.shape))), fault))
+    return batching.seldom(
+        cut.any(), follow_all, lambda: (Tails(*jnp.zeros((3, *cut.shape))), fault)
+    )
 
 
 def _follow(

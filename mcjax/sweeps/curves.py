@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from mcjax.backend import placement
 from mcjax.core import checks
 from mcjax.envs import MDP, Env
+from mcjax.exact import dense
 from mcjax.exact.evaluation import evaluate_chain
 from mcjax.exact.model import model_of
 from mcjax.exact.solvers import solve
@@ -106,12 +108,15 @@ class Judge:
 
     def _values(self, policies: np.ndarray) -> np.ndarray:
         """Solve for the policies that are new, all in one system, since a call has a fixed cost."""
+        discount = float(self._env.discount)
+        if not placement.on_cpu() and dense.suits(self._model, discount):
+            return dense.values_of(self._model, policies, discount)
         names, latest = [policy.tobytes() for policy in policies], self._latest
         known = {name: latest[name] for name in names if name in latest}
         if new := {name: run for run, name in enumerate(names) if name not in known}:
             probs = policies[list(new.values())].astype(float)
             chain = self._model.under(probs / probs.sum(-1, keepdims=True))
-            v, _, too_long, _ = evaluate_chain(chain, float(self._env.discount))
+            v, _, too_long, _ = evaluate_chain(chain, discount)
             known |= zip(new, np.where(too_long, np.nan, v).reshape(len(new), -1), strict=True)
         self._latest = known
         return np.array([known[name] for name in names])

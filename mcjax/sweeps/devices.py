@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mcjax.backend import compiler, threads
+from mcjax.backend import batching, compiler, placement, threads
 from mcjax.storage.identity import digest
 from mcjax.sweeps.families import joined
 from mcjax.training.job import Job
@@ -18,9 +18,8 @@ from mcjax.training.job import Job
 _BY_RUN, _EVERYWHERE = PartitionSpec("runs"), PartitionSpec()
 
 
-@functools.cache
 def _mesh() -> Mesh:
-    return Mesh(np.array(jax.local_devices()), ("runs",))
+    return Mesh(np.array(placement.devices()), ("runs",))
 
 
 def by_run(tree: Any) -> Any:
@@ -36,7 +35,7 @@ def for_each_run(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function(job, *args)` as `(shared, own, *args)`, where all but `shared` are `[run, ...]`."""
 
     def on_one_device(shared: Job, cases: tuple[Any, ...]) -> Any:
-        return compiler.map_runs(lambda case: function(joined(shared, case[0]), *case[1:]), cases)
+        return batching.map_runs(lambda case: function(joined(shared, case[0]), *case[1:]), cases)
 
     @functools.wraps(function)
     def on_all(shared: Job, *cases: Any) -> Any:
@@ -55,7 +54,7 @@ def for_each_run(function: Callable[..., Any]) -> Callable[..., Any]:
 def num_workers() -> int:
     """How many groups of runs are under way at once."""
     # With a second thread, the host measures one group while the devices run another.
-    return max(threads.num_threads() // jax.local_device_count(), 2)
+    return max(threads.num_threads() // len(placement.devices()), 2)
 
 
 def owners(num_settings: int, num_seeds: int) -> np.ndarray:

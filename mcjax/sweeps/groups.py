@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from mcjax.backend import compiler, sizes
+from mcjax.backend import compiler, placement, sizes
 from mcjax.core import Count, Fault
 from mcjax.core.pytree import from_host, replace, to_host
 from mcjax.envs import follows_tables
@@ -17,6 +17,7 @@ from mcjax.sweeps import devices
 from mcjax.sweeps.curves import EXACT_METRICS, Judge
 from mcjax.sweeps.families import Family, blame
 from mcjax.training import scheduler
+from mcjax.training.batch_loop import slots_in_use
 from mcjax.training.conclusion import conclude, with_counts
 from mcjax.training.job import Job
 from mcjax.training.run import Run, advance, start
@@ -44,14 +45,15 @@ class Runner:
     def __init__(
         self, family: Family, names: list[str], seeds: np.ndarray, judges: dict[int, Judge] | None
     ) -> None:
-        env, chosen = family.jobs[0].env, sizes.for_device()
+        job, env = family.jobs[0], family.jobs[0].env
         self.family, self.names, self.seeds = family, names, seeds
         # The groups keep the cores busy, so a group's shares take turns.
-        self._scheduler = Scheduler(family.jobs[0].merges, cores=1)
-        each = min(
-            max(chosen.group_pairs // (env.num_states * env.num_actions), 1), chosen.group_runs
-        )
-        self.capacity = each * jax.local_device_count()
+        self._scheduler = Scheduler(job.merges, cores=1)
+        each, count = sizes.runs_at_once(job.num_pairs, slots_in_use(job)), len(placement.devices())
+        if not placement.on_cpu():  # where an idle run costs as much as any
+            runs = -(-len(names) * len(seeds) // (count * devices.num_workers()))
+            each = -(-runs // -(-runs // each))
+        self.capacity = each * count
         self.shared = devices.everywhere(family.shared)
         self.judges: list[Judge] = []
         if judges is not None and follows_tables(env):
@@ -104,7 +106,7 @@ class Group:
         self._runner, self._records, self._places, self._points = runner, records, places, points
         self._count = places.shape[1]
         self._latest: Records = jax.tree.map(lambda leaf: leaf[*places], records)
-        self._own = runner.own(places)
+        self._own, self._recorded = runner.own(places), self._latest
         self._run, self._slices = runner.start(self._own), self._go_through_points()
         if self._latest.run is not None:
             self._resume(self._latest.run)
@@ -151,6 +153,9 @@ class Group:
         latest = self._latest
         if latest.run is not None:
             latest = latest._replace(run=to_host(self._run))
+        elif latest is self._recorded:
+            return
+        self._recorded = latest
 
         def put(target: np.ndarray, source: np.ndarray) -> None:
             target[*self._places] = source[: self._count]

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from mcjax.algorithms.protocol import Algorithm
+from mcjax.backend import placement, sizes
 from mcjax.core import checks, unguarded
 from mcjax.core.schedules import check_functions
 from mcjax.envs import Env
@@ -95,6 +96,9 @@ def sweep(
     if checkpoint is not None or jax.process_count() > 1:
         identity = _identity(key, axes, families, exact)
     with contextlib.ExitStack() as held:
+        if jax.process_count() == 1:
+            fills = all(_fills_accelerator(family, num_seeds) for family in families)
+            held.enter_context(placement.placed(key, fills_accelerator=fills))
         with devices.failing_together():
             if checkpoint is not None:
                 path = file_at("checkpoint", checkpoint)
@@ -115,6 +119,11 @@ def sweep(
         supervise(ledger, file, progress)
     ledger.share()
     return ledger.result()
+
+
+def _fills_accelerator(family: Family, num_seeds: int) -> bool:
+    enough = len(family.jobs) * num_seeds >= sizes.ACCELERATED_RUNS
+    return enough and not family.jobs[0].algorithm.traits.sequential
 
 
 def _names(axes: Axes, family: Family) -> list[str]:

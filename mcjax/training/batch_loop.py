@@ -10,7 +10,7 @@ from mcjax.sampling.entering import mark_entered, none_entered
 from mcjax.sampling.lanes import sample, share_out
 from mcjax.sampling.layout import Layout, Needs, check_room, chunk_layout, whole_layout
 from mcjax.training.books import Batch, Totals, weigh_metrics
-from mcjax.training.job import Job
+from mcjax.training.job import MAX_BATCH_SIZE, Job
 
 DEFAULT_BATCH = 256
 
@@ -47,9 +47,20 @@ def batch_size(job: Job, state: chex.ArrayTree) -> Array | int:
     return DEFAULT_BATCH if asked is None else asked
 
 
+def slots_in_use(job: Job) -> int:
+    """About how many steps the buffers of a run hold."""
+    batch = (
+        MAX_BATCH_SIZE if job.merges else job.batch_size or job.algorithm.traits.typical_batch_size
+    )
+    lanes = min(job.sizes.lanes, max(batch // job.sizes.episodes_a_lane, 16))
+    return lanes * (job.sizes.chunk_rows + 2 * job.env.max_steps)
+
+
 def _layout(job: Job, state: chex.ArrayTree, behavior: Behavior) -> Layout:
-    needs, traits = Needs.of(job.env, behavior, job.env._state_types()), job.algorithm.traits
-    size = None if job.merges else batch_size(job, state)
+    needs = Needs.of(job.env, behavior, job.env._state_types(), job.sizes)
+    if job.merges:
+        return chunk_layout(job.num_pairs, needs, MAX_BATCH_SIZE, exact=False)
+    size, traits = batch_size(job, state), job.algorithm.traits
     if traits.chunks and isinstance(size, int):
         return chunk_layout(job.num_pairs, needs, size, exact=True)
     if traits.chunks:

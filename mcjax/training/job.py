@@ -6,7 +6,8 @@ import jax
 from jax import Array
 
 from mcjax.algorithms.protocol import Algorithm, check_traits
-from mcjax.backend import limits, sizes
+from mcjax.backend import limits, placement, sizes
+from mcjax.backend.sizes import Sizes
 from mcjax.core import checks, static, struct
 from mcjax.envs import Env, check_settings
 from mcjax.storage.identity import describe, describe_env
@@ -24,6 +25,7 @@ class Job:
     algorithm: Algorithm[Any]
     stop: Rule | None
     batch_size: int | None = static()
+    sizes: Sizes = static(sizes.NARROW)
 
     @property
     def num_pairs(self) -> int:
@@ -43,7 +45,7 @@ class Job:
     def lags(self) -> bool:
         """Whether its shares come in twos, and begin from what the run has learned."""
         judged_often = self.stop is not None and self.batch_size is not None  # after every update
-        fits = sizes.on_cpu() and self.num_pairs <= sizes.MOST_STAGED_PAIRS
+        fits = placement.on_cpu() and self.num_pairs <= sizes.MOST_STAGED_PAIRS
         return self.algorithm.traits.lag is not None and fits and not (judged_often or self.merges)
 
     def described(self, env_lines: dict[str, str] | None = None) -> dict[str, str]:

@@ -12,6 +12,7 @@ from mcjax.algorithms.protocol import completed
 from mcjax.backend import sizes
 from mcjax.core import Count, Fault
 from mcjax.core.pytree import strongly_typed
+from mcjax.core.rows import divide_up
 from mcjax.envs.signatures import check_signatures
 from mcjax.results import Estimates
 from mcjax.results.result import NUM_POINTS
@@ -118,7 +119,7 @@ def absorb(job: Job, run: Run, batch: Batch, goal: Goal) -> Run:
     entered = jax.tree.map(jnp.maximum, run.entered, batch.entered)
     run = run._replace(entered=entered, history=history, metrics=metrics)
     if job.merges:  # the first batch shows how many episodes are worth a thread's while
-        steps = max(sizes.for_device().share_steps, 8 * job.num_pairs)
+        steps = max(job.sizes.share_steps, 8 * job.num_pairs)
         fitting = jnp.int32(jnp.maximum(steps / totals.mean_work, batch_loop.DEFAULT_BATCH))
         run = run._replace(largest_batch=jnp.where(run.largest_batch, run.largest_batch, fitting))
     return _judge(job, run, goal)
@@ -129,9 +130,9 @@ def doubling_size(job: Job, run: Run, done: Count) -> Array:
 
     Each pays for several passes over the tables, so with large tables they start large.
     """
-    least = run.largest_batch // max(sizes.for_device().share_steps // (4 * job.num_pairs), 1)
+    least = run.largest_batch // max(job.sizes.share_steps // (4 * job.num_pairs), 1)
     size = jnp.clip(done.saturated(), least, run.largest_batch)
-    return jnp.where(run.largest_batch, size, batch_loop.DEFAULT_BATCH)
+    return jnp.where(run.largest_batch, size, job.sizes.first_batch)
 
 
 def _batch_size(job: Job, run: Run) -> Array | int:
@@ -145,7 +146,7 @@ def _batch_size(job: Job, run: Run) -> Array | int:
 def _share_size(job: Job, run: Run, batch: Array | int) -> Array | int:
     """0 while a share would not be worth a thread."""
     if job.merges:
-        return batch * ((run.largest_batch > 0) & (4 * batch >= run.largest_batch))
+        return batch * ((run.largest_batch > 0) & (batch >= divide_up(run.largest_batch, 4)))
     if not job.lags or (lag := job.algorithm.traits.lag) is None:
         return 0
     done = run.totals.episodes.approximate()

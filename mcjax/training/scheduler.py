@@ -54,7 +54,7 @@ class Scheduler:
             self._adjust(time.perf_counter() - began, used_up=batch)
             yield run
             if share:
-                for run in self._stages(programs, run, goal):  # noqa: B020
+                for run in self._stages(programs, run, jax.device_put(goal)):  # noqa: B020
                     yield run
             elif not batch:
                 return

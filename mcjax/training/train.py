@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from mcjax.algorithms.protocol import Algorithm
-from mcjax.backend import compiler, threads
+from mcjax.backend import compiler, placement, sizes, threads
 from mcjax.core import Count, checks, unguarded
 from mcjax.core.pytree import from_host, replace
 from mcjax.envs import Env
@@ -21,6 +21,7 @@ from mcjax.sampling.lanes import run_seed
 from mcjax.storage.checkpoint import Checkpoint, by_name, locked
 from mcjax.storage.files import PathLike, check_savable, file_at
 from mcjax.storage.identity import describe
+from mcjax.training.batch_loop import slots_in_use
 from mcjax.training.conclusion import conclude, diagnose, with_counts
 from mcjax.training.job import MAX_EPISODES, Job, make_job
 from mcjax.training.run import advance, start
@@ -77,16 +78,20 @@ def train(
         if progress or checkpoint is not None:
             name = "progress" if progress else "checkpoint"
             raise ValueError(f"{name} does not work inside jit or vmap: leave it out.")
-        return _train_traced(job, Count.of(budget))
+        return _train_traced(replace(job, sizes=sizes.for_one_run(budget)), Count.of(budget))
     path = None if checkpoint is None else file_at("checkpoint", checkpoint)
-    with locked(path):
-        work = _OneRun(job, budget, began)
+    # A later call may extend a checkpoint, and should go on with the same sizes.
+    is_long = path is not None or budget >= sizes.ACCELERATED_EPISODES
+    fills = (job.merges and is_long) or (job.batch_size or 0) >= sizes.ACCELERATED_BATCH
+    with locked(path), placement.placed(job, fills_accelerator=fills):
+        work = _OneRun(replace(job, sizes=sizes.for_one_run()), budget, began)
         return supervise(work, work.resume_from(path) if path else None, progress)
 
 
 @jax.jit
 def _train_traced(job: Job, budget: Count) -> Result:
-    run = compiler.run_by_run(run_whole, job, budget)
+    at_once = sizes.runs_at_once(job.num_pairs, slots_in_use(job))
+    run = compiler.run_by_run(run_whole, job, budget, at_once=at_once)
     return with_counts(conclude(job, run)[0], Count.saturated)
 
 
@@ -115,13 +120,15 @@ class _OneRun:
         return int(self._run.totals.episodes.exact()), self._budget
 
     def slices(self) -> Generator[int, None, None]:
-        job, scheduler = self._job, Scheduler(self._job.merges, threads.num_threads())
+        job = jax.device_put(self._job)  # once, and not at each call
+        scheduler = Scheduler(job.merges, threads.num_threads())
         programs = Programs(partial(_advance, job), partial(_fork, job), partial(_join, job))
-        with compiler.meanwhile(_conclude, job, self._run):
+        with compiler.meanwhile(_conclude, job, self._run) as check_conclusion:
             for whole_only in (True, False) if self._saves else (False,):
                 for run in scheduler.slices(
                     programs, self._run, self._budget, whole_only=whole_only
                 ):
+                    check_conclusion()  # or a mistake in `estimates` would show only at the end
                     self._run, self._kept = run, run if whole_only else self._kept
                     yield self.progress()[0]
 

@@ -5,9 +5,10 @@ Such an episode goes on unrecorded for a while, and V where it stops stands for 
 """
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from mcjax.algorithms.control_state import ControlState
+from mcjax.backend.batching import seldom
 from mcjax.core import Episodes, replace
 from mcjax.core.policies import under_policy
 from mcjax.core.rows import count_true
@@ -59,7 +60,7 @@ def end_free_loops(
         return ages, end_some(overdue, episodes)
 
     possible = state.free_loops & (episodes.metrics.num_cut > 0)
-    ages, flags = lax.cond(possible, look, lambda: (before, episodes.flags))
+    ages, flags = seldom(possible, look, lambda: (before, episodes.flags))
     return replace(state, news_age=ages), replace(episodes, flags=flags)
 
 
@@ -79,8 +80,8 @@ def note_debts(
         return count_true(guessed, episodes.num_rows) > 0
 
     any_cut, large = episodes.metrics.num_cut > 0, _is_farsighted(state.discount)
-    return lax.cond(
-        lax.cond(any_cut & ~large, has_guesses, lambda: any_cut),
+    return seldom(
+        seldom(any_cut & ~large, has_guesses, lambda: any_cut),
         lambda: cuts.adding(episodes, visits, log_weights, state.discount, v),
         lambda: cuts,
     )
