@@ -212,9 +212,9 @@ def textbook(env, job):
     return functools.partial(_textbook_loop(job.off_policy, job.in_meadow), *fixed)
 
 
-def tuned(env, job):
-    """Like `textbook`, but it improves the policy once every 256 episodes."""
-    states, actions, width = env.probs.shape
+def alias_tables(env):
+    """For each outcome, the chance to keep it; for it and its alias, the next state and reward."""
+    width = env.probs.shape[2]
     keep, other = _alias(np.ascontiguousarray(env.probs).reshape(-1, width))
 
     def both_choices(table):
@@ -222,10 +222,15 @@ def tuned(env, job):
         return np.stack([rows, np.take_along_axis(rows, other, 1)], -1).ravel()
 
     links = both_choices(np.where(env.terminated, -1, env.next_states)).astype(np.int32)
-    gains = both_choices(env.rewards).astype(np.float32)
+    return _thresholds(keep), links, both_choices(env.rewards).astype(np.float32)
+
+
+def tuned(env, job):
+    """Like `textbook`, but it improves the policy once every 256 episodes."""
+    states, actions, width = env.probs.shape
     live = env.live_states / env.live_states.sum()
     start_keep, start_other = _alias((live if job.exploring_starts else env.start_probs)[None])
     starts = np.stack([np.arange(states), start_other[0]], -1).ravel()
-    tables = (_thresholds(keep), links, gains, _thresholds(start_keep), starts, actions, width)
+    tables = (*alias_tables(env), _thresholds(start_keep), starts, actions, width)
     fixed = (*tables, env.max_steps, env.discount, job)
     return functools.partial(_tuned_loop(job.off_policy, job.in_meadow), *fixed)

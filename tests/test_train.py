@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mcjax as mc
+from mcjax.backend import threads
 from mcjax.core.counts import Count
 from mcjax.core.episodes import Metrics
 from mcjax.results.result import NUM_POINTS

@@ -107,16 +107,21 @@ class Judge:
         return dict(zip(EXACT_METRICS, metrics, strict=True))
 
     def _values(self, policies: np.ndarray) -> np.ndarray:
-        """Solve for the policies that are new, all in one system, since a call has a fixed cost."""
-        discount = float(self._env.discount)
-        if not placement.on_cpu() and dense.suits(self._model, discount):
-            return dense.values_of(self._model, policies, discount)
+        """`[run, S]`. Only the policies that are new are solved for."""
+        if not placement.on_cpu():  # where each new count of policies would compile again
+            return self._solve(policies)
         names, latest = [policy.tobytes() for policy in policies], self._latest
         known = {name: latest[name] for name in names if name in latest}
         if new := {name: run for run, name in enumerate(names) if name not in known}:
-            probs = policies[list(new.values())].astype(float)
-            chain = self._model.under(probs / probs.sum(-1, keepdims=True))
-            v, _, too_long, _ = evaluate_chain(chain, discount)
-            known |= zip(new, np.where(too_long, np.nan, v).reshape(len(new), -1), strict=True)
+            known |= zip(new, self._solve(policies[list(new.values())]), strict=True)
         self._latest = known
         return np.array([known[name] for name in names])
+
+    def _solve(self, policies: np.ndarray) -> np.ndarray:
+        """All at once, since a call has a fixed cost."""
+        probs, discount = policies.astype(float), float(self._env.discount)
+        probs /= probs.sum(-1, keepdims=True)
+        if dense.suits(self._model, discount):
+            return dense.values_of(self._model, probs, discount)
+        v, _, too_long, _ = evaluate_chain(self._model.under(probs), discount)
+        return np.where(too_long, np.nan, v).reshape(len(probs), -1)
