@@ -1,4 +1,4 @@
-# Each target makes its own virtual environment. Choose the interpreter with PYTHON=python3.13.
+# Each target makes its own virtual environment. Choose the interpreter with PYTHON=python3.15.
 PYTHON ?= python3
 VERSION := $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 RUN := .venv-run-$(VERSION)

@@ -48,7 +48,11 @@ def speed_on(platform, row, repeats=3):
 def time_rows():
     from benchmarks.cuda_opponent import opponent
 
-    print("| Row | GPU | host | CUDA | x host | x CUDA | first call | repeats |\n" + "| --- " * 8 + "|")
+    print(
+        "| Row | GPU | host | CUDA | x host | x CUDA | first call | repeats |\n"
+        + "| --- " * 8
+        + "|"
+    )
     for name, build in ROWS.items():
         row, cuda = build(), np.nan
         is_sweep = row.num_runs > 1

@@ -24,7 +24,7 @@ class OwnPrediction(mc.Algorithm):
         return tuple(mc.add_returns(table, episodes, returns) for table in tables)
 
     def merge(self, tables, others):
-        return tuple(map(mc.Table.merge, tables, others))
+        return tuple(map(mc.Table.merge, tables, others, strict=True))
 
     def estimates(self, tables):
         return mc.Estimates.from_tables(*tables, self.policy)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import chex
 import jax
@@ -11,16 +11,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mcjax.algorithms.protocol import Algorithm, State
-from mcjax.backend import compiler, limits
+from mcjax.algorithms.protocol import Algorithm
+from mcjax.backend import batching, limits
 from mcjax.core import checks, replace, unguarded
 from mcjax.core.episodes import ACTIVE, Episodes, Metrics
 from mcjax.envs import Env, check_settings
 
-Kind = TypeVar("Kind", bound=Algorithm[Any])
 
-
-def checked_init(init: Callable[[Kind, Env], State]) -> Callable[[Kind, Env], State]:
+def checked_init[Kind: Algorithm[Any], State](
+    init: Callable[[Kind, Env], State],
+) -> Callable[[Kind, Env], State]:
     """`init`, compiled, after checks of the task and of the algorithm's settings."""
     compiled = jax.jit(init)
 
@@ -37,7 +37,7 @@ def checked_init(init: Callable[[Kind, Env], State]) -> Callable[[Kind, Env], St
 
 
 @unguarded
-def checked_update(
+def checked_update[State](
     algorithm: Algorithm[State], state: Any, episodes: Episodes, *needs: Callable[[Episodes], None]
 ) -> tuple[State, Metrics]:
     """`Algorithm.update`, compiled, for a `state` with a `policy`. Each of `needs` is a check."""
@@ -58,14 +58,14 @@ def checked_update(
 
 
 @jax.jit
-def _update(algorithm: Algorithm[State], state: Any, episodes: Episodes) -> State:
+def _update[State](algorithm: Algorithm[State], state: Any, episodes: Episodes) -> State:
     # The tables are indexed without bounds checks, and these episodes may be another task's.
     states = jnp.clip(episodes.states, 0, state.policy.shape[0] - 1)
     actions = jnp.clip(episodes.actions, 0, state.policy.shape[1] - 1)
     inside = (states == episodes.states) & (actions == episodes.actions)
     rewards = jnp.where(inside, episodes.rewards, jnp.nan)
     episodes = replace(episodes, states=states, actions=actions, rewards=rewards)
-    return compiler.run_by_run(lambda: Algorithm.update(algorithm, state, episodes)[0])
+    return batching.run_by_run(lambda: Algorithm.update(algorithm, state, episodes)[0])
 
 
 def _check_indices(episodes: Episodes, num_states: int, num_actions: int) -> None:

@@ -42,7 +42,7 @@ class ControlState:
     reached: Reached | None = None  # for warm starts
 
     @staticmethod
-    def first(env: Env, q: Table, policy: ArrayLike | None, ties: str) -> "ControlState":
+    def first(env: Env, q: Table, policy: ArrayLike | None, ties: str) -> ControlState:
         """Without a `policy`, all legal actions share, or with `"split"` the best of them."""
         legal = jnp.asarray(env.legal_actions)
         if policy is not None:

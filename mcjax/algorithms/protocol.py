@@ -1,6 +1,6 @@
 """All that `train`, `sweep` and `fit` ask of an algorithm, built-in or not."""
 
-from typing import Generic, NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -10,8 +10,6 @@ from mcjax.envs import Env
 from mcjax.estimation import learn_in_order
 from mcjax.results import Estimates, Result
 from mcjax.sampling import Behavior, ready_behavior
-
-State = TypeVar("State")
 
 
 class Traits(NamedTuple):
@@ -35,7 +33,7 @@ class Traits(NamedTuple):
     typical_batch_size: int = 2**16
 
 
-class Algorithm(Generic[State]):
+class Algorithm[State]:
     """Pure functions of a pytree state. Subclass it with `struct` to write your own.
 
     It needs `init`, `behavior`, `update` and `estimates`. The other methods are optional.
@@ -139,7 +137,9 @@ class Algorithm(Generic[State]):
         raise NotImplementedError(f"{type(self).__name__} needs a method {method}.")
 
 
-def completed(found: Estimates, algorithm: Algorithm[State], state: State, env: Env) -> Estimates:
+def completed[State](
+    found: Estimates, algorithm: Algorithm[State], state: State, env: Env
+) -> Estimates:
     """What `algorithm` has `found`, with the policy and V filled in."""
     if not isinstance(found, Estimates):
         raise TypeError(f"estimates must return mcjax.Estimates, got {type(found).__name__}.")
@@ -148,7 +148,7 @@ def completed(found: Estimates, algorithm: Algorithm[State], state: State, env: 
     return found.completed(env)
 
 
-def check_traits(algorithm: Algorithm[State]) -> None:
+def check_traits[State](algorithm: Algorithm[State]) -> None:
     """Require the methods that the traits promise now, and not once a run is long."""
     traits, kind = algorithm.traits, type(algorithm)
     if not isinstance(traits, Traits):

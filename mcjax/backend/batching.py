@@ -4,8 +4,9 @@ Under `vmap`, a branch whose condition differs between runs takes both ways, and
 its whole state at each turn. So a CPU takes the runs in turn, and on an accelerator they agree.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +15,8 @@ from jax.custom_batching import custom_vmap
 
 from mcjax.backend.placement import on_cpu
 
-T = TypeVar("T")
 
-
-def map_runs(function: Callable[[Any], T], cases: Any) -> T:
+def map_runs[T](function: Callable[[Any], T], cases: Any) -> T:
     """`function` over the leading axis of `cases`: in turn on CPU, and otherwise all at once."""
     return lax.map(function, cases) if on_cpu() else jax.vmap(function)(cases)
 
@@ -27,7 +26,7 @@ def in_any_run(flag: Array) -> Array:
     return flag if on_cpu() else _in_any_case(flag)
 
 
-def seldom(condition: Array, compute: Callable[[], T], otherwise: Callable[[], T]) -> T:
+def seldom[T](condition: Array, compute: Callable[[], T], otherwise: Callable[[], T]) -> T:
     """`lax.cond`, such that runs side by side skip `compute` when none of them needs it."""
 
     def for_some() -> T:
@@ -46,17 +45,28 @@ def _over_cases(size: int, is_mapped: list[bool], flags: Array) -> tuple[Array, 
     return _in_any_case(flags.any(0) if is_mapped[0] else flags), False
 
 
-def in_groups(function: Callable[..., list[Array]], size: int) -> Callable[..., list[Array]]:
-    """`function`, such that `vmap` takes at most `size` of its cases at once."""
-    grouped = custom_vmap(function)
+def run_by_run[T](function: Callable[..., T], *args: Any, at_once: int | None = None) -> T:
+    """`function(*args)`, such that on CPU `vmap` runs its cases one after another.
 
-    @grouped.def_vmap
+    An accelerator takes `at_once` of them, or all. `function` may close over traced values.
+    """
+    if at_once is None and not on_cpu():
+        return function(*args)
+    # Tracing first turns the values that `function` uses, and no others, into arguments.
+    closed, shapes = jax.make_jaxpr(functools.partial(function, *args), return_shape=True)()
+
+    @custom_vmap
+    def call(*values: Array) -> list[Array]:
+        return jax.core.eval_jaxpr(closed.jaxpr, values)
+
+    @call.def_vmap
     def over_cases(count: int, is_mapped: list[bool], *values: Array) -> tuple[Any, Any]:
         def one(own: list[Array | None]) -> list[Array]:
-            return function(*(y if x is None else x for x, y in zip(own, values, strict=True)))
+            return inner(*(y if x is None else x for x, y in zip(own, values, strict=True)))
 
         cases = [x if mapped else None for x, mapped in zip(values, is_mapped, strict=True)]
+        inner, size = (call, None) if on_cpu() else (call.fun, at_once)
         found = lax.map(one, cases, batch_size=size)
         return found, [True] * len(found)
 
-    return grouped
+    return jax.tree.unflatten(jax.tree.structure(shapes), call(*closed.consts))

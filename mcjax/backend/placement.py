@@ -6,12 +6,8 @@ An accelerator gains only from many episodes at once, so other work goes to the 
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import jax
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def platform() -> str:
@@ -45,7 +41,7 @@ def placed(arguments: object, *, fills_accelerator: bool) -> contextlib.Abstract
     return jax.default_device(jax.local_devices(backend="cpu")[0])
 
 
-def on_host(function: Callable[P, T]) -> Callable[P, T]:
+def on_host[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """`function`, whose work never fills an accelerator."""
 
     @functools.wraps(function)

@@ -5,7 +5,7 @@ import contextvars
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
@@ -13,8 +13,6 @@ import jax
 from jax._src import config, mesh
 
 from mcjax.backend.placement import on_cpu
-
-T = TypeVar("T")
 
 
 def num_threads() -> int:
@@ -26,7 +24,7 @@ def num_threads() -> int:
 class Threads(ThreadPoolExecutor):
     """Threads that keep the caller's JAX settings, and wait for the arrays that they compute."""
 
-    def submit(self, function: Callable[..., T], /, *args: Any, **options: Any) -> Future[T]:
+    def submit[T](self, function: Callable[..., T], /, *args: Any, **options: Any) -> Future[T]:
         call = _with_current_settings(lambda: jax.block_until_ready(function(*args, **options)))
         return super().submit(contextvars.copy_context().run, call)
 
@@ -37,7 +35,7 @@ def in_parallel(*tasks: Callable[[], Any]) -> list[Any]:
         return [tasks[0](), *(future.result() for future in others)]
 
 
-def _with_current_settings(function: Callable[[], T]) -> Callable[[], T]:
+def _with_current_settings[T](function: Callable[[], T]) -> Callable[[], T]:
     """`function`, such that any thread calls it under the settings that this one has now."""
     options = [
         (option, value)

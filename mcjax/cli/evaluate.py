@@ -14,7 +14,7 @@ from mcjax.logs.reading import read_episodes
 from mcjax.logs.sources import ENCODINGS
 
 
-def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = subparsers.add_parser(
         "evaluate",
         help="estimate a policy's value from logged episodes",
@@ -98,7 +98,7 @@ def run(args: argparse.Namespace) -> None:
 def _load_array(path: str) -> np.ndarray:
     try:
         return np.load(path, allow_pickle=False)
-    except (ValueError, EOFError):
+    except ValueError, EOFError:
         raise ValueError(f"{path} is not an array of numbers saved by numpy.save.") from None
 
 

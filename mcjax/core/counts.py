@@ -17,26 +17,26 @@ class Count:
     low: Any  # uint32
 
     @staticmethod
-    def of(value: Any) -> "Count":
+    def of(value: Any) -> Count:
         """From NumPy or Python integers of any size, or from JAX integers below 2^32."""
         if isinstance(value, Array):
             return Count(jnp.zeros(value.shape, jnp.uint32), value.astype(jnp.uint32))
         high, low = np.divmod(np.asarray(value, np.int64), 2**32)
         return Count(high.astype(np.uint32), low.astype(np.uint32))
 
-    def __add__(self, other: "Count | Array | int") -> "Count":
+    def __add__(self, other: Count | Array | int) -> Count:
         other = other if isinstance(other, Count) else Count.of(other)
         low = jnp.add(self.low, other.low)
         return Count(self.high + other.high + (low < other.low), low)
 
-    def __neg__(self) -> "Count":
+    def __neg__(self) -> Count:
         """The count that cancels this one in a sum."""
         return Count(~self.high, ~self.low) + 1
 
-    def __gt__(self, other: "Count") -> Array:
+    def __gt__(self, other: Count) -> Array:
         return jnp.where(self.high == other.high, self.low > other.low, self.high > other.high)
 
-    def until(self, end: "Count") -> Array:
+    def until(self, end: Count) -> Array:
         """`end - self` for an `end` that is not smaller, as int32; it saturates."""
         borrow = end.low < self.low
         return Count(end.high - self.high - borrow, end.low - self.low).saturated()

@@ -73,6 +73,6 @@ def call_with_key(method: Callable[..., Any], words: Array, *args: Any) -> Any:
 
     try:
         indifferent = types("philox4x32") == types("threefry2x32")
-    except (NotImplementedError, TypeError, ValueError):
+    except NotImplementedError, TypeError, ValueError:
         indifferent = False
     return call("philox4x32" if indifferent else "threefry2x32")

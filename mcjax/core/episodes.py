@@ -263,7 +263,7 @@ class Episodes:
         )
 
     @staticmethod
-    def from_lists(episodes: Sequence[Sequence[Sequence[float]]]) -> "Episodes":
+    def from_lists(episodes: Sequence[Sequence[Sequence[float]]]) -> Episodes:
         """Pack finished episodes, each a list of `(state, action, reward[, behavior_prob])`."""
         steps = checks.as_array("episodes", [step for episode in episodes for step in episode])
         if steps.ndim != 2 or steps.shape[1] not in (3, 4):
@@ -284,7 +284,7 @@ class Episodes:
         last_states: Any = None,
         *,
         labels: Labels | None = None,
-    ) -> "Episodes":
+    ) -> Episodes:
         """Pack episodes from flat arrays, in order. It undoes `episodes.steps()`.
 
         Args:

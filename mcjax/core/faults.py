@@ -76,7 +76,7 @@ class Fault:
         action: Any = 0,
         index: Any = 0,
         value: Any = 0,
-    ) -> "Fault":
+    ) -> Fault:
         numbers = (jnp.where(when, jnp.int32(cause), 0), state, action, index)
         return Fault(*(jnp.int32(number) for number in numbers), jnp.asarray(value, float))  # type: ignore[call-arg]
 
@@ -84,7 +84,7 @@ class Fault:
     def occurred(self) -> Array:
         return self.cause != 0
 
-    def __or__(self, later: "Fault") -> "Fault":
+    def __or__(self, later: Fault) -> Fault:
         return jax.tree.map(lambda old, new: jnp.where(self.occurred, old, new), self, later)
 
     def __bool__(self) -> bool:

@@ -7,14 +7,11 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 
 from mcjax.core import checks
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _OFF: dict[Any, Any] = {
     jax.debug_nans: False,
@@ -33,7 +30,7 @@ _lifted: contextvars.ContextVar[tuple[tuple[Any, Any], ...]] = contextvars.Conte
 )
 
 
-def unguarded(function: Callable[P, T]) -> Callable[P, T]:
+def unguarded[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """`function`, run with these checks lifted, and outside the caller's mesh."""
 
     @functools.wraps(function)

@@ -44,7 +44,7 @@ class Packing(NamedTuple):
     rows: int  # the height of the arrays
 
     @staticmethod
-    def holding(lengths: np.ndarray) -> "Packing":
+    def holding(lengths: np.ndarray) -> Packing:
         """Padding at most doubles the memory. Shapes are rounded, so that logs share code."""
         edges = np.append(0, np.cumsum(lengths))
         most = max(int(edges[-1]) // max(int(lengths.max()), BLOCK_ROWS), 1)

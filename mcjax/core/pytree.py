@@ -3,13 +3,11 @@
 import copy
 import dataclasses
 import functools
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-T = TypeVar("T")
 
 # An environment's sizes decide array shapes, so they can never be traced.
 _SIZES = ("num_states", "num_actions", "max_steps")
@@ -24,7 +22,7 @@ def static(default: Any = dataclasses.MISSING) -> Any:
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
-def struct(cls: type[T]) -> type[T]:
+def struct[T](cls: type[T]) -> type[T]:
     """Turn a class into a frozen dataclass and a JAX pytree.
 
     Fields are leaves, so they can be mapped over and changed without compiling again. Fields
@@ -94,7 +92,7 @@ def assign(instance: object, **values: Any) -> None:
     vars(instance).update(values)
 
 
-def replace(instance: T, **changes: Any) -> T:
+def replace[T](instance: T, **changes: Any) -> T:
     """Copy a `struct` with some fields changed, without checking it again."""
     changed = copy.copy(instance)
     assign(changed, **changes)

@@ -7,7 +7,7 @@ of rows at a time, so their cost follows `num_rows`, which may be traced.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from mcjax.backend import compiler, placement
-from mcjax.core.draws import IN_BOUNDS
 from mcjax.core.pytree import assign, static, struct
-
-T = TypeVar("T")
 
 BLOCK_ROWS = 64
 
@@ -121,24 +118,12 @@ def _corner(index: tuple[Array, ...], leaf: Array) -> list[ArrayLike]:
     return [*map(jnp.uint32, index), *[np.uint32(0)] * (leaf.ndim - len(index))]
 
 
-def only_if(condition: ArrayLike, change: Callable[[T], T], tables: T) -> T:
+def only_if[T](condition: ArrayLike, change: Callable[[T], T], tables: T) -> T:
     """`change(tables)` if `condition` holds, and else `tables`. Unlike `lax.cond`, no copy."""
     if isinstance(condition, bool | np.bool):
         return change(tables) if condition else tables
     once = lambda loop: (False, change(loop[1]))  # noqa: E731
     return lax.while_loop(lambda loop: loop[0], once, (condition, tables))[1]
-
-
-def raise_entries(table: Array, places: Array, values: Array) -> Array:
-    """`table.at[places].max(values)` for distinct `places`, such that `compiler.fused` takes it."""
-    if not compiler.needs_marks():
-        return table.at[places].max(values, unique_indices=True, **IN_BOUNDS)
-
-    def raise_one(index: Array, table: Array) -> Array:
-        place, value = read_entry((jnp.uint32(places), values), index)
-        return write_entry(table, jnp.maximum(read_entry(table, place), value), place)
-
-    return lax.fori_loop(jnp.uint32(0), jnp.uint32(len(places)), raise_one, table)
 
 
 def fold_blocks(
@@ -181,12 +166,8 @@ def scan_rows(
         carry, outputs = scan(loop[0], read_rows(arrays, first, size))
         return carry, write_rows(loop[1], outputs, first)
 
-    def all_blocks() -> Any:
-        shapes = jax.eval_shape(scan, carry, arrays)[1]
-        empty = jax.tree.map(lambda output: jnp.zeros(output.shape, output.dtype), shapes)
-        return lax.fori_loop(jnp.int32(0), blocks, one_block, (carry, empty))[1]
-
-    return compiler.fused(all_blocks)
+    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(scan, carry, arrays)[1])
+    return lax.fori_loop(jnp.int32(0), blocks, one_block, (carry, empty))[1]
 
 
 scan_back = functools.partial(scan_rows, reverse=True)

@@ -42,7 +42,7 @@ class Readings(NamedTuple):
     @staticmethod
     def of(
         noise: Array, gain: Array | float, best: Array, q: Table, epsilon: ArrayLike
-    ) -> "Readings":
+    ) -> Readings:
         sure_gain = gain - 4 * under_policy(best, q.stderr)
         return Readings(noise, sure_gain, jnp.asarray(epsilon, float))
 

@@ -1,6 +1,6 @@
 """A short trial of a policy from the task's own starts: where it goes, and what it earns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -58,9 +58,7 @@ def _try_policy(env: Env, policy: Array, v: Array, num_steps: int, epsilon: floa
     width = min(LANES, max(limits.states_that_fit(env._state_types()) // _BLOCK, 1))
     shape, v = (_BLOCK, width), jnp.nan_to_num(v)
 
-    def step(
-        lanes: _Lanes, given: tuple[Noise, chex.ArrayTree]
-    ) -> tuple[_Lanes, tuple[Array, Array]]:
+    def step(lanes: _Lanes, given: tuple[Noise, Any]) -> tuple[_Lanes, Any]:
         (noise, resets), begins = given, lanes.age == 0
         following, taken, ended = actor.step(noise, choose_lanes(begins, resets, lanes.env_states))
         here, there = lookup(v, taken.states), lookup(v, taken.next_states, mode="clip")
@@ -81,7 +79,7 @@ def _try_policy(env: Env, policy: Array, v: Array, num_steps: int, epsilon: floa
     def add_block(number: Array, loop: tuple[_Lanes, Array]) -> tuple[_Lanes, Array]:
         words = random_bits(jax.random.fold_in(key, number), (5,))
         given = Noise.of_block(words, shape), actor.reset(words[3:], shape)
-        lanes, (states, fades) = compiler.fused(lax.scan, step, loop[0], given)
+        lanes, (states, fades) = lax.scan(step, loop[0], given)
         return lanes, loop[1].at[states.ravel()].add(fades.ravel(), **IN_BOUNDS)
 
     zero, blocks = jnp.zeros(width), lax.div(jnp.int32(num_steps), jnp.int32(_BLOCK))

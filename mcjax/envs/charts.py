@@ -32,13 +32,16 @@ def legend(env: Env) -> str:
 def grid_lines(cells: np.ndarray) -> list[str]:
     """One line a row of the strings `cells` `[rows, columns]`, aligned on the right."""
     widths = np.char.str_len(cells).max(0)
-    return [" ".join(map(str.rjust, row, widths)) for row in cells]
+    return [" ".join(map(str.rjust, row, widths, strict=True)) for row in cells]
 
 
 def side_by_side(panels: Sequence[Sequence[str]]) -> list[str]:
     """Join panels that have the same number of lines."""
     widths = [max(map(len, panel)) for panel in panels]
-    return ["    ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*panels, strict=True)]
+    return [
+        "    ".join(map(str.ljust, row, widths, strict=True)).rstrip()
+        for row in zip(*panels, strict=True)
+    ]
 
 
 def _symbols(env: Env) -> list[str]:

@@ -132,7 +132,7 @@ def _read_outcomes(env: Any) -> np.ndarray:
 def _read_pair(env: Any, state: int, action: int) -> np.ndarray:
     try:
         outcomes = np.array(env.P[state][action], float)
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         outcomes = np.empty(0)
     if outcomes.shape[1:] != (4,):
         raise ValueError(

@@ -63,7 +63,7 @@ class MDP(Env):
     ) -> None:
         checks.check_fraction("discount", discount)
         given = (probs, next_states, rewards, terminated, start_probs)
-        arrays = list(map(checks.as_array, Outcomes._fields, given))
+        arrays = list(map(checks.as_array, Outcomes._fields, given, strict=True))
         legal = np.ones(arrays[0].shape[:2], bool) if action_mask is None else action_mask
         outcomes = Outcomes._make([*arrays, checks.as_array("action_mask", legal)])
         tables.check_shapes(outcomes)
@@ -92,7 +92,7 @@ class MDP(Env):
         discount: Number = 1.0,
         max_steps: int | None = None,
         action_mask: ArrayLike | None = None,
-    ) -> "MDP":
+    ) -> MDP:
         """An `MDP` from `transitions` `[S, A, S]` and `rewards` `[S, A]` or `[S, A, S]`.
 
         Entering a state where `terminal` (booleans `[S]`) is true ends the episode; the rows of

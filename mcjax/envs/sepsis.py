@@ -48,7 +48,7 @@ def _load_tables(*names: str) -> list[np.ndarray]:
         path = str(importlib.metadata.distribution("icu-sepsis").locate_file(_FILE))
         with np.load(path) as data:
             return [data[name] for name in names]
-    except (importlib.metadata.PackageNotFoundError, FileNotFoundError):
+    except importlib.metadata.PackageNotFoundError, FileNotFoundError:
         raise ModuleNotFoundError(
             f"ICUSepsis reads its tables from the package icu-sepsis: run `{_INSTALL}`.",
             name="icu_sepsis",

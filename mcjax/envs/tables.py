@@ -6,8 +6,8 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
+lazy from scipy import sparse
+lazy from scipy.sparse import csgraph
 
 from mcjax.core import checks
 from mcjax.envs.alias import build_alias

@@ -52,16 +52,16 @@ class Cuts:
     matters: Array  # [], false while no mean depends on a cut
 
     @staticmethod
-    def none(shape: tuple[int, ...]) -> "Cuts":
+    def none(shape: tuple[int, ...]) -> Cuts:
         groups = max(min(shape[0], _MOST_GROUPS, _MOST_SUMS // (shape[0] * shape[1])), 1)
         zero = jnp.zeros(shape)
         sums = CutSums(jnp.zeros((groups, *shape)), zero, zero, jnp.zeros(shape[0]))
         return Cuts(sums, jnp.ones(()), zero, jnp.bool(False))
 
-    def faded(self, log_factor: Array) -> "Cuts":
+    def faded(self, log_factor: Array) -> Cuts:
         return replace(self, scale=self.scale * jnp.exp(log_factor))
 
-    def merge(self, other: "Cuts", sign: int = 1) -> "Cuts":
+    def merge(self, other: Cuts, sign: int = 1) -> Cuts:
         """The sums of both, or with `sign=-1` those that `other` lacks."""
         sums = jax.tree.map(
             lambda ours, theirs: self.scale * ours + sign * other.scale * theirs,
@@ -72,7 +72,7 @@ class Cuts:
 
     def adding(
         self, episodes: Episodes, visits: Visits, log_weights: Any, discount: Array, v: Array
-    ) -> "Cuts":
+    ) -> Cuts:
         """With the cuts of `episodes`, whose returns were completed by `v` `[S]`."""
         size, groups = self.correction.size, self._groups()
 
@@ -114,7 +114,7 @@ class Cuts:
         new = Cuts(sums, jnp.ones(()), self.correction, jnp.bool(True))
         return self.merge(new)
 
-    def settled(self, table: Table, policy: Array, doublings: Array) -> "Cuts":
+    def settled(self, table: Table, policy: Array, doublings: Array) -> Cuts:
         """With the `correction` that makes the values of `policy` agree with themselves.
 
         It looks ahead through `2 ** doublings` cuts, which keeps an endless loop finite.

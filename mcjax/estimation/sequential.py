@@ -5,7 +5,6 @@ so each entry is read by `_read` before it is written.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -19,8 +18,6 @@ from mcjax.core.pytree import strongly_typed
 from mcjax.core.rows import Column, Lazy, read_entry, write_entry
 from mcjax.estimation.table import Table
 from mcjax.estimation.visits import first_visits
-
-T = TypeVar("T")
 
 
 def add_return(
@@ -46,11 +43,11 @@ def argmax_at(state: Array, q: Array, legal: Array, policy: Array, ties: str) ->
     return write_entry(policy, argmax_policy(values, allowed, current), state)
 
 
-def _read(table: T, *index: Array) -> T:
-    return compiler.materialized(read_entry, table, *index)
+def _read[T](table: T, *index: Array) -> T:
+    return compiler.apart(read_entry(table, *index))
 
 
-def learn_in_order(
+def learn_in_order[T](
     learn: Callable[[T, Trajectory], T],
     state: T,
     episodes: Episodes,
@@ -94,4 +91,4 @@ def learn_in_order(
         return lax.while_loop(lambda loop: loop[0] < num_rows, learn_episode, loop)[1]
 
     lanes = jnp.int32(episodes.flags.shape[1])
-    return compiler.fused(lax.fori_loop, zero, lanes, learn_lane, strongly_typed(state))
+    return lax.fori_loop(zero, lanes, learn_lane, strongly_typed(state))

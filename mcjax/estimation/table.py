@@ -66,7 +66,7 @@ class Table:
     spread: Array  # sum(D * D) / W
 
     @staticmethod
-    def empty(shape: tuple[int, ...], initial: ArrayLike = 0.0, *, weight: float = 0) -> "Table":
+    def empty(shape: tuple[int, ...], initial: ArrayLike = 0.0, *, weight: float = 0) -> Table:
         """No visits yet. The first return replaces `initial`, unless that has a `weight`.
 
         Give it a weight of 1 for constant steps, which take their share from that.
@@ -76,7 +76,7 @@ class Table:
         visits, mean = Count.of(jnp.zeros(shape, jnp.uint32)), zero + jnp.asarray(initial, float)
         return Table(visits, log_scale, zero + weight, mean, zero, zero, zero, zero, zero)
 
-    def with_return(self, value: Array, log_weight: ArrayLike) -> "Table":
+    def with_return(self, value: Array, log_weight: ArrayLike) -> Table:
         """`C += W; Q += W / C * (G - Q)` in each entry. It is a faster `merge` of one return."""
         heavier = log_weight > self.log_scale
         smaller = jnp.exp(-jnp.abs(log_weight - self.log_scale))
@@ -97,7 +97,7 @@ class Table:
         log_scale = jnp.maximum(self.log_scale, log_weight)
         return Table(self.visits + 1, log_scale, weight, mean, weight_error, mean_error, *moments)
 
-    def merge(self, other: "Table") -> "Table":
+    def merge(self, other: Table) -> Table:
         """The table of all the returns in both."""
         log_scale = jnp.maximum(self.log_scale, other.log_scale)
         old, new = self._in_units_of(log_scale), other._in_units_of(log_scale)
@@ -122,12 +122,12 @@ class Table:
             old.visits + new.visits, log_scale, weight, mean, weight_error, mean_error, *moments
         )
 
-    def without(self, part: "Table") -> "Table":
+    def without(self, part: Table) -> Table:
         """Undo `merge(part)`. It is accurate unless `part` has most of the weight."""
         negated = {name: -getattr(part, name) for name in ("visits", "weight", "weight_error")}
         return self.merge(replace(part, **negated))
 
-    def step_toward(self, batch: "Table", step_size: ArrayLike) -> "Table":
+    def step_toward(self, batch: Table, step_size: ArrayLike) -> Table:
         """`Q += step_size * (G - Q)`; k returns move `1 - (1 - step_size)^k` toward their mean."""
         visits = batch.visits.approximate()
         log_kept = jnp.where(batch.has_weight, visits * jnp.log1p(jnp.negative(step_size)), 0)
@@ -135,7 +135,7 @@ class Table:
         batch = replace(batch, log_scale=jnp.where(batch.has_weight, log_taken, -jnp.inf))
         return self.faded(log_kept).merge(batch)
 
-    def faded(self, log_factor: Array) -> "Table":
+    def faded(self, log_factor: Array) -> Table:
         """Every weight multiplied by `exp(log_factor)`."""
         return replace(self, log_scale=self.log_scale + log_factor)
 
@@ -144,12 +144,12 @@ class Table:
         cross = self.cross - shift * self.weight_square
         return self.weight_square, cross, self.spread - shift * (self.cross + cross)
 
-    def _in_units_of(self, log_scale: Array) -> "Table":
+    def _in_units_of(self, log_scale: Array) -> Table:
         factor = jnp.where(self.log_scale == -jnp.inf, 0, jnp.exp(self.log_scale - log_scale))
         scaled = ("weight", "weight_error", "weight_square", "cross", "spread")
         return replace(self, **{name: factor * getattr(self, name) for name in scaled})
 
-    def reshape(self, *shape: int) -> "Table":
+    def reshape(self, *shape: int) -> Table:
         return jax.tree.map(lambda field: field.reshape(shape), self)
 
     @property

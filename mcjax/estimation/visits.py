@@ -7,14 +7,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.backend import batching, compiler, placement
-from mcjax.core.draws import lookup
+from mcjax.backend import batching, placement
+from mcjax.core.draws import IN_BOUNDS, lookup
 from mcjax.core.episodes import ACTIVE, FIRST, Episodes
 from mcjax.core.rows import (
     Column,
     Lazy,
     as_arrays,
-    raise_entries,
     read_entry,
     scan_rows,
     write_entry,
@@ -70,8 +69,8 @@ def _repeats_by_bit_sets(flags: Array, entries: Column, size: int, num_rows: Arr
         flag, entry = row
         seen = [jnp.where(flag & FIRST != 0, 0, word) for word in words]
         bits = [jnp.where(entry >> 5 == place, 1 << (entry & 31), 0) for place in range(len(seen))]
-        again = functools.reduce(jnp.bitwise_or, map(jnp.bitwise_and, seen, bits))
-        return list(map(jnp.bitwise_or, seen, bits)), again != 0
+        again = functools.reduce(jnp.bitwise_or, map(jnp.bitwise_and, seen, bits, strict=True))
+        return list(map(jnp.bitwise_or, seen, bits, strict=True)), again != 0
 
     nothing = [jnp.zeros(flags.shape[1], jnp.int32)] * -(-size // 32)
     return scan_rows(visit, nothing, (flags, entries), num_rows, reverse=False)
@@ -82,9 +81,9 @@ def _rows_since_first_visit(flags: Array, entries: Column, size: int, num_rows: 
     rows, lanes = flags.shape
     # A place in the lanes' tables must fit 31 bits.
     if lanes >= 32 and rows <= 2**15 and size <= min(8 * rows, 2**13, 2**30 // lanes):
-        return compiler.fused(_by_lane_tables, flags, entries, size, num_rows)
+        return _by_lane_tables(flags, entries, size, num_rows)
     if placement.on_cpu():
-        return compiler.fused(_by_one_table, flags, entries, size, num_rows)
+        return _by_one_table(flags, entries, size, num_rows)
     return _by_sorting(flags, entries, size, num_rows)
 
 
@@ -100,7 +99,7 @@ def _by_lane_tables(flags: Array, entries: Column, size: int, num_rows: Array) -
         stamps, lags, began = loop
         flag, entry = read_entry((flags, entries), row)
         began, place = jnp.where(flag & FIRST != 0, row, began), lanes * size + entry
-        stamps = raise_entries(stamps, place, began << 16 | 0xFFFF - row)
+        stamps = stamps.at[place].max(began << 16 | 0xFFFF - row, unique_indices=True, **IN_BOUNDS)
         first_row = 0xFFFF - (lookup(stamps, place) & 0xFFFF)
         return stamps, write_entry(lags, row - first_row, row), began
 

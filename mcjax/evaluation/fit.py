@@ -157,7 +157,7 @@ def _task(
 ) -> tuple[_Sizes, Labels]:
     labels, *shape = Space.of(steps, episodes.labels)
     for policy in policies:
-        shape = [*map(max, shape, policy.shape)]
+        shape = [*map(max, shape, policy.shape, strict=False)]
     if action_mask is not None:
         action_mask = checks.as_array("action_mask", action_mask).astype(bool)
         if action_mask.ndim != 2 or (np.array(action_mask.shape) < shape).any():

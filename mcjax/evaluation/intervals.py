@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy import optimize, special
+lazy from scipy import optimize, special
 
 from mcjax.core import checks
 from mcjax.evaluation.estimators import Ratio

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+lazy from scipy import sparse
 
 from mcjax.core import Steps
 from mcjax.exact.evaluation import evaluate_chain

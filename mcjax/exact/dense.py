@@ -33,4 +33,6 @@ def values_of(model: Model, policies: np.ndarray, discount: float) -> np.ndarray
 
     at_once = _MOST_NUMBERS // len(moves) ** 2
     with jax.enable_x64(True):
-        return np.concatenate([solve(policies[n : n + at_once]) for n in range(0, len(policies), at_once)])
+        return np.concatenate(
+            [solve(policies[n : n + at_once]) for n in range(0, len(policies), at_once)]
+        )

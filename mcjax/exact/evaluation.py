@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph, linalg
+lazy from scipy import sparse
+lazy from scipy.sparse import csgraph, linalg
 
 from mcjax.exact.graphs import closed_loops, leading_to, row_numbers
 from mcjax.exact.model import Chain

@@ -1,8 +1,8 @@
 """Which states can lead where. `moves` is sparse, `[S, S]` or `[S * A, S]`."""
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
+lazy from scipy import sparse
+lazy from scipy.sparse import csgraph
 
 from mcjax.envs.tables import reachable
 from mcjax.exact.model import Model

@@ -4,7 +4,7 @@ import weakref
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+lazy from scipy import sparse
 
 from mcjax.envs import MDP
 
@@ -17,7 +17,7 @@ class Chain(NamedTuple):
     stakes: np.ndarray  # [S], E[|R|]: zero only if nothing is ever paid
     ends: np.ndarray  # [S], the probability of terminating
 
-    def only(self, states: np.ndarray) -> "Chain":
+    def only(self, states: np.ndarray) -> Chain:
         """The chain that ends with no reward outside `states`, booleans `[S]`."""
         if states.all():
             return self

@@ -15,15 +15,13 @@ import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from duckdb import DuckDBPyConnection as Connection
 
 from mcjax.core import checks
 from mcjax.core.checks import import_extra
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Connection
 
 HEAD_ROWS = 100
 ENCODINGS = ("utf-8", "utf-16", "latin-1")
@@ -41,7 +39,7 @@ class Source:
     """A table. Its records count from 0; in a CSV file they include the title and the header."""
 
     name: str
-    connection: "Connection"
+    connection: Connection
     relation: str  # what follows FROM
     parameters: dict[str, Any]
     types: list[str]  # DuckDB's, for each column
@@ -64,7 +62,7 @@ class Source:
         """Raise an error if a query that gave `num_records` has lost some."""
 
 
-def connect(needed_by: str) -> "Connection":
+def connect(needed_by: str) -> Connection:
     """A DuckDB connection that loads no extension, so reaches no network, and spills no file."""
     duckdb = import_extra("duckdb", extra="logs", needed_by=needed_by)
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -86,7 +84,7 @@ def open_source(source: object, encoding: str, needed_by: str) -> Iterator[Sourc
             yield _open_frame(connection, source, needed_by)
 
 
-def _open_frame(connection: "Connection", frame: object, needed_by: str) -> Source:
+def _open_frame(connection: Connection, frame: object, needed_by: str) -> Source:
     pandas = import_extra("pandas", extra="logs", needed_by=needed_by)
     if isinstance(frame, Mapping):
         frame = pandas.DataFrame(frame)
@@ -117,7 +115,7 @@ def _open_frame(connection: "Connection", frame: object, needed_by: str) -> Sour
     return Source("the data frame", connection, "frame", {}, types, header, row_name)
 
 
-def _open_file(connection: "Connection", name: str, encoding: str) -> Source:
+def _open_file(connection: Connection, name: str, encoding: str) -> Source:
     path = Path(name).expanduser().absolute()
     if not path.is_file():
         cause = "is not a regular file" if path.exists() else "does not exist"
@@ -141,7 +139,7 @@ class _Csv(Source):
     """Python reads the file too, for what DuckDB does not tell: delimiters and row numbers."""
 
     def __init__(
-        self, name: str, connection: "Connection", path: Path, parameters: dict, encoding: str
+        self, name: str, connection: Connection, path: Path, parameters: dict, encoding: str
     ) -> None:
         opener: Any = gzip.open if path.suffix == ".gz" else open
         self._open_bytes = functools.partial(opener, path, "rb")

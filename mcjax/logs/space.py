@@ -16,7 +16,7 @@ class Space(NamedTuple):
     num_actions: int
 
     @staticmethod
-    def of(steps: Steps, labels: Labels | None) -> "Space":
+    def of(steps: Steps, labels: Labels | None) -> Space:
         labels = labels or Labels()
         last_state = int(max(steps.states.max(), steps.last_states.max()))
         num_states = len(labels.states or ()) or last_state + 1

@@ -4,9 +4,10 @@ import os
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from mcjax.core import Labels
 from mcjax.core.atomic import replacing
@@ -14,11 +15,8 @@ from mcjax.core.checks import import_extra
 from mcjax.core.episodes import Episodes, host_steps
 from mcjax.logs.sources import connect
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-
-def to_frame(episodes: Episodes) -> "pd.DataFrame":
+def to_frame(episodes: Episodes) -> pd.DataFrame:
     """A pandas data frame with a row for each step, under the episodes' labels.
 
     An unfinished episode has one more row for its last state, if that is known. A state of several

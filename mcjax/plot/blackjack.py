@@ -50,14 +50,14 @@ def _panels(
     return axes, hands
 
 
-def _label_axes(ax: "canvas.Axes", cards: range, sums: range, **style: Any) -> None:
+def _label_axes(ax: canvas.Axes, cards: range, sums: range, **style: Any) -> None:
     ax.set_xticks(cards, [_CARDS[index] for index in cards])
     ax.set_yticks(sums, [str(12 + index) for index in sums])
     ax.set_xlabel("dealer's card", **style)
     ax.set_ylabel("player's sum", **style)
 
 
-def _flat_map(ax: "canvas.Axes", table: np.ndarray, style: dict[str, Any]) -> "canvas.Artist":
+def _flat_map(ax: canvas.Axes, table: np.ndarray, style: dict[str, Any]) -> canvas.Artist:
     image = ax.imshow(table, origin="lower", interpolation="nearest", **style)
     canvas.rule_cells(ax, table.shape)
     _label_axes(ax, range(10), range(10))

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.artist import Artist
+lazy from matplotlib.axes import Axes
 
 from mcjax.core.checks import import_extra
 
-if TYPE_CHECKING:
-    from matplotlib.artist import Artist
-    from matplotlib.axes import Axes
-
-Where: TypeAlias = "Axes | Iterable[Axes] | None"  # what a caller may give as `ax`
+type Where = "Axes | Iterable[Axes] | None"  # what a caller may give as `ax`
 Tables = dict[str, np.ndarray]  # what to draw, by the title of its panel
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
@@ -82,7 +80,7 @@ def panels(
     return np.array(axes, object)
 
 
-def given_axes(ax: Where) -> list["Axes"]:
+def given_axes(ax: Where) -> list[Axes]:
     """The user's `ax` as a flat list."""
     axes = list(np.ravel(np.array(ax, object)))
     if not all(isinstance(each, matplotlib("axes").Axes) for each in axes):
@@ -107,13 +105,13 @@ def chart(ax: Where, size: tuple[float, float] = (7.6, 3.8)) -> Any:
     return panel
 
 
-def tidy(ax: "Axes") -> None:
+def tidy(ax: Axes) -> None:
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#e8e8e8", linewidth=0.8)
     ax.set_axisbelow(True)
 
 
-def legend(ax: Any, handles: Mapping[str, "Artist"]) -> None:
+def legend(ax: Any, handles: Mapping[str, Artist]) -> None:
     """A legend to the right of `ax`, where it hides nothing."""
     if handles:
         # Labels that are passed by hand may begin with an underscore.
@@ -123,12 +121,12 @@ def legend(ax: Any, handles: Mapping[str, "Artist"]) -> None:
         ax.legend(list(handles.values()), labels, **style, **place)
 
 
-def patch(color: object, **style: object) -> "Artist":
+def patch(color: object, **style: object) -> Artist:
     """A legend's sample of a filled area."""
     return matplotlib("patches").Patch(facecolor=color, **style)
 
 
-def outline(ax: "Axes", row: int, column: int, color: str) -> None:
+def outline(ax: Axes, row: int, column: int, color: str) -> None:
     """Frame one cell of an image, just inside its edge."""
     frame = matplotlib("patches").Rectangle((column - 0.47, row - 0.47), 0.94, 0.94)
     frame.set(fill=False, edgecolor=color, linewidth=1.6)
@@ -146,7 +144,7 @@ def rule_cells(ax: Any, shape: tuple[int, ...], color: str = "white", width: flo
     ax.grid(False)
 
 
-def color_bar(ax: "Axes", image: Any, label: str) -> None:
+def color_bar(ax: Axes, image: Any, label: str) -> None:
     """A scale beside `ax`. It takes no room from it, so panels keep one size."""
     bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.04, 0, 0.04, 1)), label=label)
     bar.outline.set_visible(False)

@@ -41,7 +41,7 @@ def curves(
     each_seed: bool = False,
     exact: Number | None = None,
     ax: canvas.Where = None,
-) -> "canvas.Axes":
+) -> canvas.Axes:
     """Draw learning curves: each setting's mean over seeds, its band, and the exact answer.
 
     Episodes are on a logarithmic scale, and so are errors.
@@ -144,7 +144,7 @@ def _styles(runs: object, count: int) -> list[dict[str, Any]]:
     return [{"color": canvas.PALETTE[hue], "linestyle": _DASHES[dash]} for dash, hue in places]
 
 
-def _use_log_scale(ax: "canvas.Axes", errors: np.ndarray) -> None:
+def _use_log_scale(ax: canvas.Axes, errors: np.ndarray) -> None:
     ax.set_yscale("log")
     ticker, narrow = canvas.matplotlib("ticker"), errors.max() < 100 * errors.min()
     ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if narrow else (1,)))
@@ -152,7 +152,7 @@ def _use_log_scale(ax: "canvas.Axes", errors: np.ndarray) -> None:
     ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
-def _draw_references(ax: "canvas.Axes", references: list[float], colors: list[str]) -> None:
+def _draw_references(ax: canvas.Axes, references: list[float], colors: list[str]) -> None:
     """One dark line if all the curves approach one value, and else one in each curve's colour."""
     shared = np.allclose(references, references[0], atol=0)
     for reference, color in zip(references, [canvas.INK] if shared else colors, strict=False):
@@ -160,7 +160,7 @@ def _draw_references(ax: "canvas.Axes", references: list[float], colors: list[st
             ax.axhline(reference, color=color, linestyle=":", linewidth=1.4)
 
 
-def heatmap(runs: Sweep, metric: str | None = None, *, ax: canvas.Where = None) -> "canvas.Axes":
+def heatmap(runs: Sweep, metric: str | None = None, *, ax: canvas.Where = None) -> canvas.Axes:
     """Draw each setting's last `metric`, averaged over seeds, and frame the best.
 
     Args:

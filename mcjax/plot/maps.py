@@ -69,7 +69,7 @@ def _grid_panels(env: GridTask, tables: canvas.Tables, ax: canvas.Where) -> np.n
     return axes
 
 
-def _symbol(action: str, x: int, y: int, probability: float, color: str) -> "canvas.Artist":
+def _symbol(action: str, x: int, y: int, probability: float, color: str) -> canvas.Artist:
     """An arrow, or a ring for an action that has no direction. Its area is about proportional."""
     patches, size = canvas.matplotlib("patches"), np.sqrt(probability)
     if action not in _DIRECTIONS:
@@ -119,7 +119,7 @@ def track_policies(env: Racetrack, tables: canvas.Tables, ax: canvas.Where) -> n
 
 def _draw_path(
     ax: Any, cars: np.ndarray, states: np.ndarray, actions: np.ndarray, unknown: np.ndarray
-) -> dict[str, "canvas.Artist"]:
+) -> dict[str, canvas.Artist]:
     """Draw one drive, and return its line and its last mark by their meanings."""
     finished, states = states[-1] == len(cars), states[states < len(cars)]
     if lost := unknown[states].any():

@@ -18,7 +18,7 @@ _NUM_BINS = 40
 
 def estimates(
     report: Report | Mapping[str, Report], *, exact: Any = None, ax: canvas.Where = None
-) -> "canvas.Axes":
+) -> canvas.Axes:
     """Draw off-policy estimates with their intervals. Those that are not reliable are hollow.
 
     Args:
@@ -63,7 +63,7 @@ def estimates(
 
 def weights(
     episodes: Episodes, policy: object, *, estimate_behavior: bool = False, ax: canvas.Where = None
-) -> "canvas.Axes":
+) -> canvas.Axes:
     """Draw the spread of the episodes' importance weights, and where their total lies.
 
     If most of the weight is where few episodes are, the estimate rests on those few.

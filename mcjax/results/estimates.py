@@ -41,7 +41,7 @@ class Estimates:
     v_effective_size: Array | None = None
 
     @staticmethod
-    def from_tables(q: Table, v: Table, policy: Array) -> "Estimates":
+    def from_tables(q: Table, v: Table, policy: Array) -> Estimates:
         """The means of `policy`'s tables `[S, A]` and `[S]`, with their errors and sizes."""
         errors = q.stderr, v.stderr, q.effective_size, v.effective_size
         return Estimates(q.estimate, v.estimate, policy, q.visits, *errors)
@@ -58,13 +58,13 @@ class Estimates:
     def counted_visits(self) -> Count | None:
         return self.visits if isinstance(self.visits, Count | None) else Count.of(self.visits)
 
-    def under(self, policy: Array) -> "Estimates":
+    def under(self, policy: Array) -> Estimates:
         """With this `policy` `[S, A]`, and all that concerns V read from Q at its actions."""
         of_q = self.q, self.q_stderr, self.q_effective_size
         v, stderr, size = (None if x is None else under_policy(policy, x) for x in of_q)
         return replace(self, policy=policy, v=v, v_stderr=stderr, v_effective_size=size)
 
-    def completed(self, env: Env) -> "Estimates":
+    def completed(self, env: Env) -> Estimates:
         """Checked against the task's sizes, with the policy and V filled in from Q."""
         for name in (*_TABLES, "policy"):
             if (table := getattr(self, name)) is not None:

@@ -34,19 +34,19 @@ class History:
     metrics: dict[str, chex.Array] = dataclasses.field(default_factory=dict)
 
     @staticmethod
-    def from_sums(sums: Array, metrics: dict[str, Array]) -> "History":
+    def from_sums(sums: Array, metrics: dict[str, Array]) -> History:
         """From `[point, 4]` episodes, returns, steps and cuts, and `[point, 2]` sums and counts."""
         count = jnp.where(sums[:, 0] > 0, sums[:, 0], jnp.nan)
         gain, steps, cuts = sums[:, 1:].T / count
         means: dict[str, chex.Array] = {name: x[:, 0] / x[:, 1] for name, x in metrics.items()}
         return History(jnp.cumsum(sums[:, 0]) + 0 * count, gain, steps, cuts, means)
 
-    def trimmed(self) -> "History":
+    def trimmed(self) -> History:
         """Without the unused points, as NumPy arrays."""
         used = ~np.isnan(self.episodes)
         return jax.tree.map(lambda column: np.asarray(column)[used], self)
 
-    def until(self, num_episodes: int) -> "History":
+    def until(self, num_episodes: int) -> History:
         """Without the points that a run of `num_episodes` cannot use."""
         count = int(POINTS_A_DOUBLING * np.log2(num_episodes)) + 2
         return jax.tree.map(lambda column: column[..., :count], self)

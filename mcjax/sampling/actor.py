@@ -1,6 +1,5 @@
 """One step of every lane: choose actions, step the environment, and check what it returns."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -43,7 +42,7 @@ class Noise(NamedTuple):
     bits: Array  # [lane], for the actions
 
     @staticmethod
-    def of_block(words: Array, shape: tuple[int, int]) -> "Noise":
+    def of_block(words: Array, shape: tuple[int, int]) -> Noise:
         """From three random `words`, with a leading axis for `lax.scan`."""
         seeds = jnp.broadcast_to(words[1:3], (shape[0], 2))
         rows = jnp.arange(shape[0], dtype=jnp.int32)
@@ -130,10 +129,8 @@ class Actor:
         """`step`, with the actions that `choose` gives for the states' numbers `[lane]`."""
         env, indices = self.env, self.observe(env_states)
         actions = choose(states := self.inside(indices))
-        move = functools.partial(self._dynamics._step_many, env)
-        if not self.on_tables:
-            move = functools.partial(compiler.materialized, move)
-        following, rewards, terminated = move(*noise, env_states, actions)
+        outcome = self._dynamics._step_many(env, *noise, env_states, actions)
+        following, rewards, terminated = outcome if self.on_tables else compiler.apart(outcome)
         following = cast_like(following, env_states)
         rewards, next_states = rewards.astype(float), self.observe(following)
 

@@ -23,14 +23,14 @@ class Starts:
     turn: Array | None = None  # []; the pairs take turns from this one on. None draws at random.
 
     @staticmethod
-    def among(allowed: ArrayLike) -> "Starts":
+    def among(allowed: ArrayLike) -> Starts:
         """Uniform over the true entries of `allowed` `[S, A]`."""
         flat = jnp.ravel(allowed)
         pairs = jnp.nonzero(flat, size=flat.size)[0]
         return Starts(pairs.astype(jnp.int32), flat.sum(dtype=jnp.int32))
 
     @staticmethod
-    def anywhere_in(env: Env) -> "Starts":
+    def anywhere_in(env: Env) -> Starts:
         """The legal pairs of the live states."""
         if not has_reset_to(env):
             env.reset_to(jnp.zeros(()), jnp.zeros(()))  # raises the error that explains it

@@ -51,7 +51,7 @@ class Tally(NamedTuple):
     cuts: Array
     flags: Array  # all the flags seen
 
-    def add(self, discount: Array, step: Transitions) -> "Tally":
+    def add(self, discount: Array, step: Transitions) -> Tally:
         recorded, fade = step.flags & ACTIVE != 0, jnp.where(step.flags & FIRST, 1, self.fade)
         return Tally(
             fade * discount,
@@ -91,7 +91,7 @@ def sample(
 ) -> tuple[Episodes, Array]:
     """Sample as many of the episodes `owed` `[lane]` as fit, and return them and the rest."""
     seeds = random_bits(key_after(seed, done), (layout.rows // layout.block, 8))
-    num_rows, lanes, tally, steps, finds = compiler.fused(_fill, seeds, actor, owed, layout)
+    num_rows, lanes, tally, steps, finds = _fill(seeds, actor, owed, layout)
 
     # Looking for a fault takes a pass over the whole buffer.
     faulty = jnp.any(tally.flags & FAULTY != 0)

@@ -34,7 +34,7 @@ class Needs(NamedTuple):
     sizes: Sizes
 
     @staticmethod
-    def of(env: Env, behavior: Behavior, one_state: Any, sizes: Sizes) -> "Needs":
+    def of(env: Env, behavior: Behavior, one_state: Any, sizes: Sizes) -> Needs:
         rows_a_cut = env.max_steps if behavior.follow_tails else None
         longest = behavior.longest_episode(env.max_steps)
         return Needs(

@@ -25,7 +25,7 @@ class Reached:
     count: Array  # [], and how many they are
 
     @staticmethod
-    def nothing(num_states: int, one_state: Any) -> "Reached":
+    def nothing(num_states: int, one_state: Any) -> Reached:
         """An empty store for states of the shapes and types of `one_state`."""
         slots = min(num_states, limits.states_that_fit(one_state))
         leaves = [jnp.zeros((slots, *x.shape), x.dtype) for x in jax.tree.leaves(one_state)]
@@ -41,7 +41,7 @@ class Reached:
         slots = lookup(self.filled, below(bits, self.count))
         return jax.tree.unflatten(jax.tree.structure(like), [leaf[slots] for leaf in self.leaves])
 
-    def adding(self, seen: Sightings | None) -> "Reached":
+    def adding(self, seen: Sightings | None) -> Reached:
         if seen is None:
             return self
         size, order = len(self.numbers), jnp.arange(len(seen.numbers), dtype=jnp.int32)
@@ -59,5 +59,5 @@ class Reached:
         filled = self.filled.at[places].set(slots, mode="drop")
         return Reached(numbers, leaves, filled, self.count + is_new.sum(dtype=jnp.int32))
 
-    def merge(self, other: "Reached") -> "Reached":
+    def merge(self, other: Reached) -> Reached:
         return other.adding(Sightings(jnp.where(other.numbers < 0, self.numbers, -1), self.leaves))

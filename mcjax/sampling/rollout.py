@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mcjax.backend import compiler, limits, sizes
+from mcjax.backend import batching, limits, sizes
 from mcjax.core import Count, Episodes, checks, replace, unguarded
 from mcjax.envs import Env, check_settings
 from mcjax.envs.check import check_under_guards
@@ -82,4 +82,4 @@ def _rollout(
         rewards = jnp.where(episodes.fault.occurred, jnp.nan, episodes.rewards)
         return replace(episodes, rewards=rewards)
 
-    return compiler.run_by_run(run)
+    return batching.run_by_run(run)

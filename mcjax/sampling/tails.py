@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.backend import batching, compiler
+from mcjax.backend import batching
 from mcjax.core.draws import fast_key, lookup, random_bits
 from mcjax.core.faults import TAIL_LIMIT, Cause, Fault
 from mcjax.sampling.actor import Actor, Noise, Transitions, choose_lanes
@@ -45,7 +45,7 @@ def follow_tails(
             (env_states, jnp.zeros_like(cut)),
         )
         seeds = random_bits(fast_key(seed), (len(cut),))
-        found, tails = compiler.fused(lax.scan, follow_slot, fault, (seeds, packed, is_cut))
+        found, tails = lax.scan(follow_slot, fault, (seeds, packed, is_cut))
         return Tails._make(jnp.where(cut, field.ravel()[places], 0) for field in tails), found
 
     return batching.seldom(

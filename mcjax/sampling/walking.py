@@ -177,7 +177,7 @@ class Walker:
             chex.assert_shape(row, (actor.env.num_actions,), custom_message="action_probs")
             return row
 
-        action = compiler.materialized(lambda: _choose(probs(), bits))
+        action = compiler.apart(_choose(probs(), bits))
         prob = read_entry(probs(), action)
         if forced is not None:
             action, prob = jnp.where(time == 0, forced, action), jnp.where(time == 0, 1, prob)

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import filelock
 import jax
@@ -15,8 +15,6 @@ from mcjax.core.atomic import hidden_beside
 from mcjax.core.pytree import to_host
 from mcjax.storage import files
 from mcjax.storage.migrations import upgraded_arrays
-
-T = TypeVar("T")
 
 # The time between saves, and the largest share of the time that they may take.
 INTERVAL_SECONDS = 5.0
@@ -86,7 +84,9 @@ class Checkpoint:
         now = time.monotonic()
         self._next = now + max(INTERVAL_SECONDS, (now - began) / LARGEST_SHARE)
 
-    def rebuild(self, model: T, named: dict[str, np.ndarray], version: int, leading: int = 0) -> T:
+    def rebuild[T](
+        self, model: T, named: dict[str, np.ndarray], version: int, leading: int = 0
+    ) -> T:
         """Undo `by_name`, for a tree like `model` but for the sizes of its `leading` axes."""
         expected = by_name(model)
         named = upgraded_arrays(named, version, expected)

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from mcjax.core import Labels
 from mcjax.core.pytree import STRUCTS, assign, is_key, stable_name
 from mcjax.storage.schema import FIELDS
 
-Node: TypeAlias = "bool | int | float | str | list[Node] | dict[str, Node] | None"
+type Node = "bool | int | float | str | list[Node] | dict[str, Node] | None"
 
 
 def encode(value: object, path: str, arrays: dict[str, np.ndarray]) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from scipy import special
+lazy from scipy import special
 
 from mcjax.backend import placement
 from mcjax.core import checks

@@ -42,13 +42,7 @@ def for_each_run(function: Callable[..., Any]) -> Callable[..., Any]:
         specs: dict[str, Any] = {"in_specs": (_EVERYWHERE, _BY_RUN), "out_specs": _BY_RUN}
         return jax.shard_map(on_one_device, mesh=_mesh(), check_vma=False, **specs)(shared, cases)
 
-    compiled = compiler.tuned_jit(on_all)
-
-    def call(*args: Any) -> Any:
-        with compiler.partitioner():
-            return compiled(*args)
-
-    return call
+    return compiler.tuned_jit(on_all)
 
 
 def num_workers() -> int:

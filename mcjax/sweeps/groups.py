@@ -126,7 +126,7 @@ class Group:
         done = self._run.totals.episodes.exact()[: self._count].sum()
         return max(int(done), self.episodes_at_point)
 
-    def work(self) -> "Group":
+    def work(self) -> Group:
         """Go on for about one slice of time."""
         deadline = time.perf_counter() + scheduler.SLICE_SECONDS
         while not self.finished and time.perf_counter() < deadline:

@@ -31,7 +31,7 @@ class Block:
 
 
 def _field(name: str) -> Any:
-    def gather(self: "Sweep") -> np.ndarray:
+    def gather(self: Sweep) -> np.ndarray:
         return self._gather(lambda block: getattr(block.result, name))
 
     gather.__doc__ = f"`Result.{name}`, with leading axes `[*grid, seed]`."
@@ -113,7 +113,7 @@ class Sweep(Savable):
         measured = {name for block in self._used() for name in block.curves}
         return tuple(name for name in METRICS if name in measured)
 
-    def select(self, /, **labels: Any) -> "Sweep":
+    def select(self, /, **labels: Any) -> Sweep:
         """The part of the sweep with these labels. One label drops its axis; a list keeps it."""
         axes, places = dict(self.axes), self._places
         for name, wanted in labels.items():

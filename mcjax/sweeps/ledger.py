@@ -46,7 +46,7 @@ class Ledger:
             for blank in blanks:
                 check_savable(blank.result.state)
         _check_memory(runners, blanks, len(keys), resumable)
-        self._records: list[Records] = list(map(_repeated, blanks, shapes))
+        self._records: list[Records] = list(map(_repeated, blanks, shapes, strict=True))
         self._places = np.zeros((sum(settings for settings, _ in shapes), 2), np.int64)
         for number, runner in enumerate(runners):
             rows = np.arange(len(runner.names))
@@ -67,7 +67,7 @@ class Ledger:
         )
         return sum(np.append(0, self.points)[reached].tolist()), len(reached) * int(self.points[-1])
 
-    def slices(self) -> Generator[int, None, None]:
+    def slices(self) -> Generator[int]:
         """Work on a group in each thread, and yield the count of episodes after each slice."""
         workers = devices.num_workers()
         done = before = self.progress()[0]
@@ -116,7 +116,7 @@ class Ledger:
         return True
 
     def result(self) -> Sweep:
-        blocks = tuple(map(self._block, self._runners, self._records))
+        blocks = tuple(map(self._block, self._runners, self._records, strict=True))
         places = self._places.reshape(*map(len, self._axes.values()), 2)
         return Sweep(
             blocks, places, self._keys, self.points, time.perf_counter() - self._began, self._axes

@@ -25,11 +25,11 @@ class Totals:
     unrecorded_steps: Array
 
     @staticmethod
-    def zero() -> "Totals":
+    def zero() -> Totals:
         return Totals(Count.of(0), Count.of(0), Count.of(0), jnp.zeros(()), jnp.zeros(()))
 
     @staticmethod
-    def of(metrics: Metrics) -> "Totals":
+    def of(metrics: Metrics) -> Totals:
         counts = metrics.num_episodes, metrics.num_steps, metrics.num_cut
         episodes, steps, cuts = map(Count.of, counts)
         gain = metrics.mean_return * metrics.num_episodes
@@ -45,7 +45,7 @@ class Totals:
         episodes, steps, cuts = (n.approximate() for n in (self.episodes, self.steps, self.cuts))
         return jnp.stack([episodes, self.gain, steps, cuts])
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: Totals) -> Totals:
         return Totals(**{name: total + getattr(other, name) for name, total in vars(self).items()})
 
 

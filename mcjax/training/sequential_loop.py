@@ -6,7 +6,6 @@ import chex
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.backend import compiler
 from mcjax.core import Count
 from mcjax.sampling import Actor, ready_behavior
 from mcjax.sampling.walking import Walk, Walker
@@ -28,7 +27,7 @@ def learn_one_by_one(job: Job, state: chex.ArrayTree, done: Count, size: Array) 
         walk, episode = walker.generate(walk, functools.partial(algorithm.action_probs, state))
         return algorithm.learn(state, episode), walk
 
-    state, walk = compiler.fused(lax.while_loop, going, one_episode, (state, walker.begin()))
+    state, walk = lax.while_loop(going, one_episode, (state, walker.begin()))
     totals = Totals.of(walk.metrics())
     return Batch(algorithm.improve(state), totals, walker.fault(walk), walk.latest.entered, {})
 

@@ -4,23 +4,21 @@ import contextlib
 import sys
 import warnings
 from collections.abc import Generator
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from mcjax.storage.checkpoint import Checkpoint, Interrupted
-
-T = TypeVar("T", covariant=True)
 
 # Short runs, and the compilation that begins every run, show no bar unless asked to.
 _BAR_DELAY_SECONDS = 2.0
 
 
-class Work(Protocol[T]):
+class Work[T](Protocol):
     """A run or a sweep."""
 
     def progress(self) -> tuple[int, int]:
         """The episodes done so far, and in all."""
 
-    def slices(self) -> Generator[int, None, None]:
+    def slices(self) -> Generator[int]:
         """Do the work, and yield the count of episodes done several times a second."""
 
     def has_result(self) -> bool:
@@ -31,7 +29,7 @@ class Work(Protocol[T]):
     def resume_data(self) -> object: ...
 
 
-def supervise(work: Work[T], checkpoint: Checkpoint | None, progress: bool | None) -> T:
+def supervise[T](work: Work[T], checkpoint: Checkpoint | None, progress: bool | None) -> T:
     """Finish `work`. However it ends, what was done is saved, and goes with the error."""
     has_news = False
 

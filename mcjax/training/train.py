@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from mcjax.algorithms.protocol import Algorithm
-from mcjax.backend import compiler, placement, sizes, threads
+from mcjax.backend import batching, compiler, placement, sizes, threads
 from mcjax.core import Count, checks, unguarded
 from mcjax.core.pytree import from_host, replace
 from mcjax.envs import Env
@@ -91,7 +91,7 @@ def train(
 @jax.jit
 def _train_traced(job: Job, budget: Count) -> Result:
     at_once = sizes.runs_at_once(job.num_pairs, slots_in_use(job))
-    run = compiler.run_by_run(run_whole, job, budget, at_once=at_once)
+    run = batching.run_by_run(run_whole, job, budget, at_once=at_once)
     return with_counts(conclude(job, run)[0], Count.saturated)
 
 
@@ -119,7 +119,7 @@ class _OneRun:
     def progress(self) -> tuple[int, int]:
         return int(self._run.totals.episodes.exact()), self._budget
 
-    def slices(self) -> Generator[int, None, None]:
+    def slices(self) -> Generator[int]:
         job = jax.device_put(self._job)  # once, and not at each call
         scheduler = Scheduler(job.merges, threads.num_threads())
         programs = Programs(partial(_advance, job), partial(_fork, job), partial(_join, job))
