@@ -63,7 +63,7 @@ def test_runs_side_by_side_learn_as_they_do_alone_and_are_judged_exactly():
         exact = [mc.exact_values(env, policy).start_value for policy in runs.policy[row]]
         assert_allclose(values[row], exact, atol=1e-5)
         assert_allclose(exact, mc.solve(env).start_value, atol=0.1)
-    alike = mc.sweep(KEY, build, {"stop": [0.4, 0.4]}, num_seeds=3, num_episodes=4000, points=3)
+    alike = mc.sweep(KEY, build, {"stop": [0.4, 0.5]}, num_seeds=3, num_episodes=4000, points=3)
     assert_allclose(alike.q[0], runs.q[0], atol=1e-5)
 
 

@@ -57,7 +57,7 @@ def test_only_a_run_that_has_stages_compiles_their_fork_and_join(long_run, monke
     with compilations() as compiled:
         mc.train(KEY, env, algorithm, num_episodes=LONG)
     assert [name for name in compiled if "readings" not in name] == ["jit(fork)", "jit(join)"]
-    monkeypatch.setattr(training, "_join", None)
+    monkeypatch.setattr(training, "_join", lambda *_: pytest.fail("it has no stages"))
     in_turn = mc.train(KEY, env, mc.OnPolicyControl(0.1, lag=0), num_episodes=LONG)
     assert in_turn.num_episodes == LONG and in_turn.num_steps != long_run.num_steps
 
