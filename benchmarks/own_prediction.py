@@ -14,17 +14,17 @@ class OwnPrediction(mc.Algorithm):
 
     def init(self, env):
         shape = env.num_states, env.num_actions
-        return mc.Table.empty(shape), mc.Table.empty(shape[:1])
+        return mc.Table.empty(shape[:1]), mc.Table.empty(shape)
 
     def behavior(self, tables):
         return jnp.asarray(self.policy)
 
     def accumulate(self, tables, episodes):
         returns = episodes.step_returns(episodes.discount, episodes.tail_returns)
-        return tuple(mc.add_returns(table, episodes, returns) for table in tables)
+        return mc.add_returns(tables, episodes, returns)
 
     def merge(self, tables, others):
         return tuple(map(mc.Table.merge, tables, others, strict=True))
 
     def estimates(self, tables):
-        return mc.Estimates.from_tables(*tables, self.policy)
+        return mc.Estimates.from_tables(tables[1], tables[0], self.policy)

@@ -105,12 +105,10 @@ class Prediction(Algorithm[PredictionState]):
             return learn_in_order(self.learn, state, episodes, state.policy.shape, tails)
         returns = episodes.step_returns(state.discount, tails)
         step_size = value_at(self.step_size, state.num_episodes)
-        return replace(
-            state,
-            v=add_returns(state.v, episodes, returns, visits=self.visits, step_size=step_size),
-            q=add_returns(state.q, episodes, returns, visits=self.visits, step_size=step_size),
-            num_episodes=state.num_episodes + episodes.metrics.num_episodes,
-        )
+        tables = state.v, state.q
+        v, q = add_returns(tables, episodes, returns, visits=self.visits, step_size=step_size)
+        count = state.num_episodes + episodes.metrics.num_episodes
+        return replace(state, v=v, q=q, num_episodes=count)
 
     def estimates(self, state: PredictionState) -> Estimates:
         found = Estimates.from_tables(state.q, state.v, state.policy)

@@ -26,9 +26,9 @@ class Lazy:
     """`function(*columns)`, elementwise. The loops here work it out only for the rows they read."""
 
     columns: tuple[Any, ...]
-    function: Callable[..., Array] = static()
+    function: Callable[..., Any] = static()
 
-    def __init__(self, function: Callable[..., Array], *columns: Any) -> None:
+    def __init__(self, function: Callable[..., Any], *columns: Any) -> None:
         assign(self, function=function, columns=columns)
 
     @property

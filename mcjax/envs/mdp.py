@@ -63,7 +63,7 @@ class MDP(Env):
     ) -> None:
         checks.check_fraction("discount", discount)
         given = (probs, next_states, rewards, terminated, start_probs)
-        arrays = list(map(checks.as_array, Outcomes._fields, given, strict=True))
+        arrays = list(map(checks.as_array, Outcomes._fields[:5], given, strict=True))
         legal = np.ones(arrays[0].shape[:2], bool) if action_mask is None else action_mask
         outcomes = Outcomes._make([*arrays, checks.as_array("action_mask", legal)])
         tables.check_shapes(outcomes)

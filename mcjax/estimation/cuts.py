@@ -19,7 +19,7 @@ from mcjax.backend.batching import seldom
 from mcjax.core import Episodes, replace, rows, struct
 from mcjax.core.draws import lookup
 from mcjax.core.policies import under_policy
-from mcjax.estimation.sums import sum_by_entry
+from mcjax.estimation.sums import Addends, sum_by_entry
 from mcjax.estimation.table import Table
 from mcjax.estimation.visits import Visits
 
@@ -82,34 +82,37 @@ class Cuts:
             both = discount * jnp.where(stops, is_open, m), jnp.where(stops, next_state, end)
             return both, both
 
-        def owed(block: Any) -> tuple[Array, Array, Array]:
-            (m, end), pairs, counted, log_weight = block
-            weight = jnp.where(counted, m if log_weight is None else m * jnp.exp(log_weight), 0)
-            return pairs, jnp.clip(end, 0, len(v) - 1), weight
+        def owed(ahead: Any, pairs: Array, counted: Array, log_weight: Array | None) -> Any:
+            m, end = ahead
+            weight = m if log_weight is None else m * jnp.exp(log_weight)
+            return pairs, counted & (m > 0), jnp.clip(end, 0, len(v) - 1), weight
 
-        def by_group(block: Any) -> tuple[Array, list[Array]]:
-            pairs, end, weight = owed(block)
-            return self._group_of(end) * size + pairs, [weight]
+        def by_group(*block: Any) -> Addends:
+            pairs, counted, end, weight = owed(*block)
+            return Addends(self._group_of(end) * size + pairs, counted, [weight])
 
-        def by_pair(block: Any) -> tuple[Array, list[Array]]:
-            pairs, end, weight = owed(block)
-            return pairs, [weight * lookup(v, end)]
+        def by_pair(*block: Any) -> Addends:
+            pairs, counted, end, weight = owed(*block)
+            return Addends(pairs, counted, [weight * lookup(v, end)])
 
-        def by_end(block: Any) -> tuple[Array, list[Array]]:
-            return jnp.clip(block[0], 0, len(v) - 1), [block[1].astype(float)]
+        def by_end(end: Array, is_open: Array) -> Addends:
+            return Addends(jnp.clip(end, 0, len(v) - 1), is_open, [jnp.ones(end.shape)])
+
+        def summed(size: int, read: Any, *columns: Any) -> Array:
+            return sum_by_entry(rows.Lazy(read, *columns), size, episodes.num_rows)[0]
 
         lanes, is_open = episodes.flags.shape[1], episodes.left_open()
         after = jnp.zeros(lanes), jnp.zeros(lanes, jnp.int32)
         columns: Any = episodes.stops(), is_open, episodes.next_states
         ahead = rows.scan_back(step, after, columns, episodes.num_rows)
         columns = ahead, visits.entries, visits.counted, log_weights
-        blocks = jnp.int32(0), rows.count_blocks(columns, episodes.num_rows)
-        (ends,) = sum_by_entry(by_end, (ahead[1], is_open), len(v), blocks)
-        (discounts,) = sum_by_entry(by_group, columns, len(groups) * size, blocks)
-        discounts = discounts.reshape(self.sums.discounts.shape)
+        ends = summed(len(v), by_end, ahead[1], is_open)
+        discounts = summed(len(groups) * size, by_group, *columns).reshape(
+            self.sums.discounts.shape
+        )
         used = assumed = _over_groups(discounts, _product(_shares(groups * ends), v))
         if len(groups) < len(v):
-            used = sum_by_entry(by_pair, columns, size, blocks)[0].reshape(assumed.shape)
+            used = summed(size, by_pair, *columns).reshape(assumed.shape)
         sums = CutSums(discounts, assumed, used, ends)
         new = Cuts(sums, jnp.ones(()), self.correction, jnp.bool(True))
         return self.merge(new)

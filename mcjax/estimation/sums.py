@@ -1,71 +1,104 @@
-"""Summing the steps of a batch by the table entries that they belong to."""
+"""Summing the steps of a batch by the table entries that they belong to.
+
+The sums have 64 bits. So they do not drift, a spread can be found from them in one pass, and the
+order in which an accelerator adds hardly shows in the 32 bits that are kept.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.backend import placement
+from mcjax.backend import batching, placement
 from mcjax.core import rows
-from mcjax.core.draws import IN_BOUNDS
 
-# From a block of rows: its entries, and the terms to sum. All are `[time, lane]`.
-Terms = Callable[[Any], tuple[Array, Sequence[Array]]]
-
-# Lanes that add to the same number wait for each other, so each few have a copy of the table.
+# On an accelerator, lanes that add to one number wait for each other, so each few have a copy.
 _LANES_A_COPY, _MOST_COPIED_ENTRIES = 64, 2**20
 
-
-def sum_by_entry(terms: Terms, columns: Any, size: int, blocks: tuple[Any, Any]) -> list[Array]:
-    """The sum `[size]` of each of the `terms`, over the range `blocks` of the `columns`."""
-    count = len(jax.eval_shape(lambda: terms(rows.as_arrays(columns)))[1])
-    method = _in_pairs if placement.on_cpu() else _in_copies
-    return method(terms, columns, (size, count), blocks)
+# On CPU, the steps that do not count go to these in turn.
+_SPARE_ENTRIES = 8
 
 
-def _in_pairs(
-    terms: Terms, columns: Any, shape: tuple[int, int], blocks: tuple[Any, Any]
-) -> list[Array]:
-    """On CPU a scatter costs about the same for a complex number as for a real one."""
-    (size, count), pairs = shape, shape[1] // 2
+class Addends(NamedTuple):
+    """Fields are `[time, lane]`."""
 
-    def add(totals: list[Array], block: Any) -> list[Array]:
-        entries, parts = jax.tree.map(jnp.ravel, terms(block))
-        packed = [lax.complex(*parts[2 * i : 2 * i + 2]) for i in range(pairs)]
-        return [
-            total.at[entries].add(new, **IN_BOUNDS)
-            for total, new in zip(totals, [*packed, *parts[2 * pairs :]], strict=True)
-        ]
-
-    zeros = [jnp.zeros(size, complex)] * pairs + [jnp.zeros(size)] * (count % 2)
-    totals = rows.fold_blocks(add, zeros, columns, blocks)
-    halves = [half for pair in totals[:pairs] for half in (pair.real, pair.imag)]
-    # Arithmetic that reads complex numbers is not vectorised.
-    return lax.optimization_barrier([*halves, *totals[pairs:]])
+    entries: Array
+    counted: Array  # booleans; the other steps may hold anything
+    numbers: Sequence[Array]
 
 
-def _in_copies(
-    terms: Terms, columns: Any, shape: tuple[int, int], blocks: tuple[Any, Any]
-) -> list[Array]:
-    """An accelerator adds in no fixed order. In 64 bits, that hardly shows in the 32 we keep."""
-    (size, count), lanes = shape, jax.tree.leaves(columns)[0].shape[1]
-    copies = max(min(lanes // _LANES_A_COPY, _MOST_COPIED_ENTRIES // size), 1)
-    firsts, kept = jnp.arange(lanes, dtype=jnp.int32) % copies * size, jnp.result_type(float)
+type Terms = Callable[..., Sequence[Any]]
 
-    def add(totals: Array, block: Any) -> Array:
-        entries, parts = terms(block)
-        # A step with nothing to add goes out of bounds, where it costs nothing.
-        matters = jnp.any(jnp.stack(parts) != 0, 0)
-        places = jnp.where(matters, firsts + entries, len(totals)).ravel()
-        new = jnp.stack([part.ravel() for part in parts], -1)
+
+def _as_they_are(*numbers: Array) -> Sequence[Array]:
+    return numbers
+
+
+def sum_by_entry(
+    addends: rows.Lazy,
+    size: int,
+    num_rows: Any,
+    terms: Terms = _as_they_are,
+    finish: Callable[..., Any] = _as_they_are,
+) -> Any:
+    """`finish(*sums)`, where `sums` `[size]` are those of each counted step's `terms(*numbers)`.
+
+    `addends` gives `Addends`. Both functions work in 64 bits, and then floats are rounded.
+    """
+    kept = jnp.result_type(float)
+    count = len(jax.eval_shape(lambda: terms(*rows.as_arrays(addends).numbers)))
+    blocks = jnp.int32(0), rows.count_blocks(addends, num_rows)
+    method = _one_by_one if placement.on_cpu() else _into_copies
+    sums = batching.run_by_run(method, addends, terms, (size, count), blocks)
+    with jax.enable_x64(True):
+        found = finish(*sums.T)
+        return jax.tree.map(lambda x: x.astype(kept) if x.dtype == jnp.float64 else x, found)
+
+
+def _one_by_one(addends: rows.Lazy, terms: Terms, shape: tuple[int, int], blocks: Any) -> Array:
+    """A scatter would pass over the steps again for each term."""
+    size, count = shape
+    spares = size + jnp.arange(addends.shape[1], dtype=jnp.int32) % _SPARE_ENTRIES
+
+    def add_block(totals: Array, block: Addends) -> Array:
+        firsts = jnp.uint32(jnp.where(block.counted, block.entries, spares) * count)
+        steps = lax.optimization_barrier([x.ravel() for x in (firsts, *block.numbers)])
+
+        def add_step(index: Array, totals: Array) -> Array:
+            place, *numbers = rows.read_entry(steps, index)
+            for offset, term in enumerate(terms(*map(jnp.float64, numbers))):
+                total = rows.read_entry(totals, place + offset) + term
+                totals = rows.write_entry(totals, total, place + offset)
+            return totals
+
         with jax.enable_x64(True):
-            return totals.at[places].add(jnp.float64(new), mode="drop", wrap_negative_indices=False)
+            return lax.fori_loop(jnp.uint32(0), jnp.uint32(firsts.size), add_step, totals)
 
+    totals = rows.fold_blocks(add_block, _zeros((size + _SPARE_ENTRIES) * count), addends, blocks)
     with jax.enable_x64(True):
-        zeros = jnp.zeros((copies * size, count), jnp.float64)
-    totals = rows.fold_blocks(add, zeros, columns, blocks)
+        return totals.reshape(-1, count)[:size]
+
+
+def _into_copies(addends: rows.Lazy, terms: Terms, shape: tuple[int, int], blocks: Any) -> Array:
+    (size, count), lanes = shape, addends.shape[1]
+    copies = max(min(lanes // _LANES_A_COPY, _MOST_COPIED_ENTRIES // size), 1)
+    firsts = jnp.arange(lanes, dtype=jnp.int32) % copies * size
+
+    def add_block(totals: Array, block: Addends) -> Array:
+        # A step that does not count goes out of bounds, where it costs nothing.
+        places = jnp.where(block.counted, firsts + block.entries, len(totals)).ravel()
+        with jax.enable_x64(True):
+            new = terms(*(jnp.float64(number.ravel()) for number in block.numbers))
+            stacked = jnp.stack([jnp.broadcast_to(jnp.float64(x), places.shape) for x in new], -1)
+            return totals.at[places].add(stacked, mode="drop", wrap_negative_indices=False)
+
+    totals = rows.fold_blocks(add_block, _zeros(copies * size, count), addends, blocks)
     with jax.enable_x64(True):
-        totals = totals.reshape(copies, size, count).sum(0).astype(kept)
-    return list(totals.T)
+        return totals.reshape(copies, size, count).sum(0)
+
+
+def _zeros(*shape: int) -> Array:
+    with jax.enable_x64(True):
+        return jnp.zeros(shape, jnp.float64)

@@ -1,8 +1,7 @@
 """Which steps of an episode count toward an entry."""
 
-import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -20,7 +19,7 @@ from mcjax.core.rows import (
 )
 
 VISIT_RULES = ("first", "every", "initial")
-_ROWS_A_TURN = 256
+_ROWS_A_TURN, _MOST_BITS = 256, 256
 
 
 class Visits(NamedTuple):
@@ -28,6 +27,7 @@ class Visits(NamedTuple):
 
     entries: Column  # the flat table index of each step
     counted: Column  # booleans
+    counted_for_state: Column  # and whether a counted step would count in a table of states
     # If an episode can count twice for an entry: the flat position of its first visit there.
     leaders: Array | None
 
@@ -35,52 +35,99 @@ class Visits(NamedTuple):
 def find_visits(episodes: Episodes, shape: tuple[int, ...], rule: str) -> Visits:
     """Apply a visit rule for a table of states `[S]` or of pairs `[S, A]`."""
     entries = episodes.states if len(shape) == 1 else episodes.pairs(shape[1])
-    size = math.prod(shape)
     if rule == "initial":
-        return Visits(entries, episodes.flagged(FIRST), None)
+        return Visits(entries, episodes.flagged(FIRST), episodes.flagged(FIRST), None)
     active, (rows, lanes) = episodes.flagged(ACTIVE), entries.shape
     needed = jnp.where(batching.in_any_run(episodes.may_revisit), episodes.num_rows, 0)
-    task = episodes.flags, entries, size, needed
     if rule == "every":
+        lags = _rows_since_first_visit(episodes.flags, entries, math.prod(shape), needed)
         positions = jnp.arange(rows * lanes, dtype=jnp.int32).reshape(rows, lanes)
-        return Visits(entries, active, positions - _rows_since_first_visit(*task) * lanes)
-    if lanes >= 16 and size <= (256 if placement.on_cpu() else 1024):
-        repeats = _repeats_by_bit_sets(*task)
-    else:
-        repeats = _rows_since_first_visit(*task)
-    return Visits(entries, Lazy(lambda step, again: step & (again == 0), active, repeats), None)
+        return Visits(entries, active, active, positions - lags * lanes)
+    same_state, same_pair = _repeats(episodes, entries, (*shape, 1)[:2], needed)
+    counted = Lazy(lambda step, again: step & (again == 0), active, same_pair)
+    return Visits(entries, counted, Lazy(lambda again: again == 0, same_state), None)
 
 
 def first_visits(episodes: Episodes, shape: tuple[int, ...] | None) -> tuple[Column, Column]:
     """Where a state, and where a pair, is new to its episode. `shape` is `(S, A)`, if known."""
     if shape is not None:
-        for_v, for_q = (find_visits(episodes, table, "first") for table in (shape[:1], shape))
-        return for_v.counted, for_q.counted
+        found = find_visits(episodes, shape, "first")
+        return found.counted_for_state, found.counted
     pairs = episodes.states * (episodes.actions.max() + 1) + episodes.actions
     flags, num_rows = episodes.flags, episodes.num_rows
     by_state, by_pair = (_by_sorting(flags, x, 0, num_rows) for x in (episodes.states, pairs))
     return by_state == 0, by_pair == 0
 
 
-def _repeats_by_bit_sets(flags: Array, entries: Column, size: int, num_rows: Array) -> Array:
-    """Whether each step's episode had come to its entry before. It suits tiny tables."""
+def _repeats(
+    episodes: Episodes, pairs: Column, shape: tuple[int, ...], num_rows: Array
+) -> tuple[Column, Column]:
+    """Not 0 where a step's episode had come to its state before, and where to its pair."""
+    (states, actions), lanes = shape, episodes.flags.shape[1]
+    chosen = episodes.actions if actions > 1 else Lazy(jnp.zeros_like, episodes.actions)
+    steps, width = (episodes.flags, episodes.states, chosen), 1 << (actions - 1).bit_length()
+    if lanes >= 16 and width <= 16 and states * width <= _MOST_BITS:
+        return _unpacked(_repeats_by_bit_sets(steps, states, width, num_rows))
+    if actions <= 16 and _suits_lane_tables(episodes.flags.shape, states):
+        return _unpacked(_repeats_by_lane_words(steps, states, num_rows))
+    by_pair = by_state = _rows_since_first_visit(steps[0], pairs, states * actions, num_rows)
+    if actions > 1:  # this is left out of the compiled code, unless it is used
+        by_state = _rows_since_first_visit(steps[0], episodes.states, states, num_rows)
+    return by_state, by_pair
 
-    def visit(words: list[Array], row: tuple[Array, Array]) -> tuple[list[Array], Array]:
-        flag, entry = row
-        seen = [jnp.where(flag & FIRST != 0, 0, word) for word in words]
-        bits = [jnp.where(entry >> 5 == place, 1 << (entry & 31), 0) for place in range(len(seen))]
-        again = functools.reduce(jnp.bitwise_or, map(jnp.bitwise_and, seen, bits, strict=True))
-        return list(map(jnp.bitwise_or, seen, bits, strict=True)), again != 0
 
-    nothing = [jnp.zeros(flags.shape[1], jnp.int32)] * -(-size // 32)
-    return scan_rows(visit, nothing, (flags, entries), num_rows, reverse=False)
+def _packed(taken: Array, action: Array) -> Array:
+    """Both answers in one byte, from the bits of the actions `taken` in the step's state."""
+    return jnp.int8((taken != 0) + 2 * (taken >> action & 1))
+
+
+def _unpacked(repeats: Array) -> tuple[Column, Column]:
+    return repeats, Lazy(lambda both: both >> 1, repeats)
+
+
+def _repeats_by_bit_sets(steps: Any, num_states: int, width: int, num_rows: Array) -> Array:
+    """Each lane has a bit for each pair, and `width` for each state. It suits tiny tables."""
+    words = jnp.arange(-(-num_states * width // 32), dtype=jnp.int32)[:, None]
+
+    def visit(seen: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        flag, state, action = row
+        seen, first = jnp.where(flag & FIRST != 0, 0, seen), state * width
+        here, shift = first >> 5 == words, first & 31
+        taken = lax.reduce_or(jnp.where(here, seen, 0), (0,)) >> shift
+        repeat = _packed(taken & (1 << width) - 1, action)
+        return seen | jnp.where(here, 1 << shift + action, 0), repeat
+
+    nothing = jnp.zeros((len(words), steps[0].shape[1]), jnp.int32)
+    return scan_rows(visit, nothing, steps, num_rows, reverse=False)
+
+
+def _repeats_by_lane_words(steps: Any, num_states: int, num_rows: Array) -> Array:
+    """Each lane has a word for each state: its episode's number, and a bit for each action."""
+    firsts = num_states * jnp.arange(steps[0].shape[1], dtype=jnp.int32)
+
+    def visit(carry: tuple[Array, ...], row: tuple[Array, Array, Array]) -> Any:
+        (table, place, word), (flag, state, action) = carry, row
+        # Writing the last step's word before reading lets XLA update the table in place.
+        table = table.at[place].set(word, unique_indices=True, **IN_BOUNDS)
+        number, place = (word >> 16) + (flag & FIRST != 0), firsts + state
+        old = lookup(table, place)
+        taken = jnp.where(old >> 16 == number, old & 0xFFFF, 0)
+        word = number << 16 | taken | 1 << action
+        return (table, place, word), _packed(taken, action)
+
+    first = jnp.zeros(len(firsts) * num_states, jnp.int32), firsts, 0 * firsts
+    return scan_rows(visit, first, steps, num_rows, reverse=False)
+
+
+def _suits_lane_tables(shape: tuple[int, ...], size: int) -> bool:
+    rows, lanes = shape
+    # A row's number must fit 15 bits, and a place in the tables 31.
+    return lanes >= 32 and rows < 2**15 and size <= min(8 * rows, 2**13, 2**30 // lanes)
 
 
 def _rows_since_first_visit(flags: Array, entries: Column, size: int, num_rows: Array) -> Array:
     """For each step, how many rows ago its episode first came to the same entry."""
-    rows, lanes = flags.shape
-    # A place in the lanes' tables must fit 31 bits.
-    if lanes >= 32 and rows <= 2**15 and size <= min(8 * rows, 2**13, 2**30 // lanes):
+    if _suits_lane_tables(flags.shape, size):
         return _by_lane_tables(flags, entries, size, num_rows)
     if placement.on_cpu():
         return _by_one_table(flags, entries, size, num_rows)
