@@ -128,7 +128,7 @@ class Actor:
     ) -> tuple[Any, Transitions, Array]:
         """`step`, with the actions that `choose` gives for the states' numbers `[lane]`."""
         env, indices = self.env, self.observe(env_states)
-        actions = choose(states := self.inside(indices))
+        actions = compiler.apart(choose(states := self.inside(indices)))
         outcome = self._dynamics._step_many(env, *noise, env_states, actions)
         following, rewards, terminated = outcome if self.on_tables else compiler.apart(outcome)
         following = cast_like(following, env_states)

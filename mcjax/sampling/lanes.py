@@ -226,14 +226,15 @@ def _step(
     flags = recorded * flags | active * step.flags
     if behavior.least_steps is not None:
         flags |= GOES_ON * (going & (age >= max_steps)) | OPEN * (onward & ~going)
+    flags = compiler.apart(jnp.int32(flags))
     lanes = Lanes(
         env_states=env_states,
         owed=lanes.owed - (active & ~going),
         age=jnp.where(going, age, 0),
         on_target=on_target,
-        cut_states=_remember(lanes.cut_states, row // max_steps, cut, env_states),
+        cut_states=_remember(lanes.cut_states, row // max_steps, flags & CUT != 0, env_states),
     )
-    return lanes, step._replace(rewards=jnp.where(active, step.rewards, 0), flags=jnp.int32(flags))
+    return lanes, step._replace(rewards=jnp.where(active, step.rewards, 0), flags=flags)
 
 
 def _remember(cut_states: Any, slot: Array, cut: Array, env_states: Any) -> Any:
