@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from mcjax.backend import compiler
 from mcjax.core import Count, Episodes, checks, rows
 from mcjax.core.draws import IN_BOUNDS, lookup
 from mcjax.estimation.sums import Addends, sum_by_entry
@@ -46,7 +47,7 @@ def add_returns[Tables: (Table, tuple[Table, Table])](
     """
 
     def add(table: Table, batch: Table) -> Table:
-        batch = batch.reshape(*table.mean.shape)
+        batch = compiler.apart(batch.reshape(*table.mean.shape))
         return table.merge(batch) if step_size is None else table.step_toward(batch, step_size)
 
     def add_to(table: Table) -> Table:

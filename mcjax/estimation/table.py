@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from mcjax.backend import compiler
 from mcjax.core import Count, checks, replace, struct, unguarded
 
 
@@ -106,7 +107,7 @@ class Table:
         )
         total = jnp.where(weight == 0, 1, weight)
         gap = jnp.where(new.weight == 0, 0, new.mean - old.mean + (new.mean_error - old.mean_error))
-        old_share, new_share = old.weight / total, new.weight / total
+        old_share, new_share, gap = compiler.apart((old.weight / total, new.weight / total, gap))
         old_shift, new_shift = gap * new_share, -gap * old_share
         # Moving the heavier mean loses the least to rounding.
         heavier = new.weight > old.weight
@@ -146,6 +147,7 @@ class Table:
 
     def _in_units_of(self, log_scale: Array) -> Table:
         factor = jnp.where(self.log_scale == -jnp.inf, 0, jnp.exp(self.log_scale - log_scale))
+        factor = compiler.apart(factor)
         scaled = ("weight", "weight_error", "weight_square", "cross", "spread")
         return replace(self, **{name: factor * getattr(self, name) for name in scaled})
 
