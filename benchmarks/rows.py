@@ -1,5 +1,7 @@
 """The rows of the speed benchmark: a job for mcjax, the same for the loops, and its check."""
 
+import os
+import random
 from typing import NamedTuple
 
 import jax
@@ -9,6 +11,9 @@ import mcjax as mc
 from benchmarks import meadow
 from benchmarks.own_prediction import OwnPrediction
 from benchmarks.tasks import icu_sepsis, random_mdp
+
+# Child processes inherit it, and setting it repeats a run.
+TASK_SEED = int(os.environ.setdefault("TASK_SEED", str(random.randrange(10**6))))
 
 
 class Job(NamedTuple):
@@ -77,6 +82,14 @@ def lake():
     return gym("FrozenLake8x8-v1")
 
 
+def generated():
+    """A task that is new at each run of the benchmark, so that nothing can be tuned to it."""
+    rng = np.random.default_rng(TASK_SEED)
+    states, actions = int(2 ** rng.uniform(4, 10)), int(rng.integers(2, 9))
+    shape = states, actions, int(rng.integers(2, 9))
+    return random_mdp(TASK_SEED, *shape, stop=2 ** -rng.uniform(3, 6), discount=0.99, max_steps=500)
+
+
 def first_actions(env):
     return np.zeros(env.num_states, int)
 
@@ -116,6 +129,8 @@ ROWS = {
     "Prediction, a step function": lambda: prediction(meadow.tables(), 2**20, in_meadow=True),
     "Control, FrozenLake 8x8": lambda: control(lake(), 2**20),
     "Control, Taxi": lambda: control(gym("Taxi-v4"), 2**21),
+    "Prediction, a generated task": lambda: prediction(generated(), 2**21, 0.3),
+    "Control, a generated task": lambda: control(generated(), 2**21, allowed_loss=0.1),
     "64 control runs, FrozenLake 8x8": lambda: control(
         lake(), 2**17, num_runs=64, allowed_loss=0.1
     ),

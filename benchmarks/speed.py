@@ -1,6 +1,7 @@
 """Steps a second beside hand-written loops: `python -m benchmarks.speed [WORD ...]`.
 
 Each row has a fresh process. Its contenders run five times, in turn, and the table gives medians.
+mcjax also runs with a quarter and a sixteenth of the episodes, since a call has a fixed cost.
 Only recorded steps inside episodes count. The answers are checked against the exact ones.
 """
 
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import machine
-from benchmarks.rows import ROWS
+from benchmarks.rows import ROWS, TASK_SEED, generated
 from mcjax.backend import threads
 
 REPEATS = 5
@@ -60,11 +61,9 @@ def measure(name):
     for run, size in others:
         first_calls.append(timed(run, 100, 0)[1])
         row.check_opponent(run(size, 0)[0])
+    ours = [(row.run, row.num_episodes // share) for share in (1, 4, 16)]
     rounds = [
-        [
-            np.divide(*timed(run, size, seed)) / 1e6
-            for run, size in [(row.run, row.num_episodes), *others]
-        ]
+        [np.divide(*timed(run, size, seed)) / 1e6 for run, size in ours + others]
         for seed in range(1, REPEATS + 1)
     ]
     return Measured(np.transpose(rounds), first_calls, peak)
@@ -72,17 +71,21 @@ def measure(name):
 
 def main(words):
     print(machine.describe())
-    print("| Row | mcjax (range) | textbook | tuned | x textbook | x tuned | first call | GB |")
-    print("| --- " * 8 + "|")
+    print(f"With TASK_SEED={TASK_SEED}, the generated task is {generated()}.")
+    columns = (
+        "mcjax (range) | 1/4, 1/16 | textbook | tuned | x textbook | x tuned | first call | GB"
+    )
+    print(f"| Row | {columns} |\n" + "| --- " * 9 + "|")
     against_tuned, notes = [], []
     for name in ROWS:
         if words and not any(word.lower() in name.lower() for word in words):
             continue
         speeds, first_calls, peak = machine.in_fresh_process(measure, name)
-        ours, textbook, tuned, *slower = map(statistics.median, speeds)
+        ours, quarter, sixteenth, textbook, tuned, *slower = map(statistics.median, speeds)
         against_tuned.append(ours / tuned)
         print(
             f"| {name} | {ours:.0f} ({speeds[0].min():.0f} to {speeds[0].max():.0f}) "
+            f"| {quarter:.0f}, {sixteenth:.0f} "
             f"| {textbook:.1f} | {tuned:.1f} | {ours / textbook:.1f} | {ours / tuned:.2f} "
             f"| {first_calls[0]:.1f} s ({first_calls[1]:.1f}) | {peak / 1e9:.1f} |",
             flush=True,

@@ -161,16 +161,43 @@ def test_every_way_of_finding_first_occurrences_agrees_with_a_search(strategy, m
             assert lags[row, lane] == row - first_row
 
 
-@pytest.mark.parametrize("size", [1, 31, 33, 256, 257])
-def test_first_visits_agree_with_a_search_for_tables_around_a_word_of_bits(size):
-    episodes = mc.rollout(KEY, random_task(), UNIFORM, num_episodes=512)
-    some = [0, 30, 31, 32, 63, 64, size - 1]
-    entries = np.random.default_rng(size).choice(some, episodes.flags.shape).astype(np.int32) % size
+@pytest.mark.parametrize(
+    "shape", [(1,), (33,), (256,), (257,), (9, 3), (16, 16), (65, 4), (40, 16), (5, 17)], ids=str
+)
+def test_first_visits_agree_with_a_search_for_tables_around_a_word_of_bits(shape):
+    episodes, rng = (
+        mc.rollout(KEY, random_task(), UNIFORM, num_episodes=512),
+        np.random.default_rng(0),
+    )
+    states, actions = (
+        rng.choice([0, 7, 15, 31, 32, size - 1], episodes.flags.shape).astype(np.int32) % size
+        for size in (*shape, 1)[:2]
+    )
     find = jax.jit(visit_rules.find_visits, static_argnums=(1, 2))
-    visits = find(replace(episodes, states=entries), (size,), "first")
-    counted, starts = np.asarray(as_arrays(visits.counted)), np.asarray(episodes.starts)
+    visits = find(replace(episodes, states=states, actions=actions), shape, "first")
+    new_pair, new_state = jax.device_get(as_arrays((visits.counted, visits.counted_for_state)))
+    starts = np.asarray(episodes.starts)
     for lane, row in zip(*np.nonzero(np.asarray(episodes.mask).T), strict=True):
         if starts[row, lane]:
             seen = set()
-        assert counted[row, lane] == (entries[row, lane] not in seen)
-        seen.add(entries[row, lane])
+        state, pair = int(states[row, lane]), (states[row, lane], actions[row, lane])
+        assert new_pair[row, lane] == (pair not in seen)
+        assert new_state[row, lane] == (state not in seen)
+        seen |= {state, pair}
+
+
+@pytest.mark.parametrize("shift", [0, 10**4])
+def test_one_pass_finds_a_small_spread_beside_a_large_mean_and_none_where_there_is_none(shift):
+    episodes = mc.rollout(KEY, random_task(), UNIFORM, num_episodes=20_000)
+    noise = np.random.default_rng(0).normal(size=episodes.flags.shape)
+    returns = np.float32(shift + 0.1 + noise * (np.asarray(episodes.states) > 0))
+    tables = mc.Table.empty(SHAPE[:1]), mc.Table.empty(SHAPE)
+    v, q = jax.jit(mc.add_returns, static_argnames="visits")(
+        tables, episodes, returns, visits="initial"
+    )
+    for state in range(SHAPE[0]):
+        own = np.float64(returns[np.asarray(episodes.starts & (episodes.states == state))])
+        assert_allclose(np.float64(v.mean[state]) + v.mean_error.tolist()[state], own.mean(), 1e-11)
+        assert_allclose(v.stderr[state], own.std(ddof=1) / np.sqrt(len(own)), 1e-4, 1e-13)
+    assert_array_equal(q.stderr[0], 0)
+    assert_array_equal(q.visits.exact().sum(1), v.visits.exact())

@@ -11,7 +11,7 @@ LARGEST_BATCH = 2**16
 
 # The least and the most steps in a share of a stage. Stages hold several copies of the tables, so
 # very large ones have none.
-STAGE_SHARE_STEPS, MOST_STAGED_PAIRS = (2**17, 2**20), 2**20
+STAGE_SHARE_STEPS, MOST_STAGED_PAIRS = (2**17, 2**21), 2**20
 
 # The least work that an accelerator does faster than its host: the episodes of a run whose order
 # is free, those of one batch, and the runs of a sweep.
