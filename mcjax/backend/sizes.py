@@ -34,7 +34,7 @@ class Sizes(NamedTuple):
 
 # For a core, and for a run that shares an accelerator with thousands of others.
 NARROW = Sizes(128, 8, 1280, 2**22, 256)
-WIDE = Sizes(2**18, 1, 704, 2**29, 2**16, state_room=8)
+WIDE = Sizes(2**18, 1, 768, 2**29, 2**16, state_room=8)
 
 GROUP_RUNS, GROUP_PAIRS = 32, 2**16
 ACCELERATOR_GROUP_RUNS = 2**12

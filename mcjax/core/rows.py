@@ -48,8 +48,13 @@ def as_arrays(tree: Any) -> Any:
     )
 
 
+def largest_block() -> int:
+    """An accelerator waits for its host after each block, so it takes larger ones if it can."""
+    return BLOCK_ROWS if placement.on_cpu() else 4 * BLOCK_ROWS
+
+
 def block_rows(arrays: Any) -> int:
-    return math.gcd(len(jax.tree.leaves(arrays)[0]), BLOCK_ROWS)
+    return math.gcd(len(jax.tree.leaves(arrays)[0]), largest_block())
 
 
 def count_blocks(arrays: Any, num_rows: Any) -> Array:

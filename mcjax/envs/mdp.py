@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
+from mcjax.backend import placement
 from mcjax.core import assign, checks, static, struct
 from mcjax.core.draws import fast_key, lookup, random_bits, second_coordinate
 from mcjax.envs import tables
@@ -181,6 +182,8 @@ class MDP(Env):
             starts = self._start(random_bits(fast_key(seed[0]), (-(-shape[0] // every), shape[1])))
             return jnp.repeat(starts, every, 0)[: shape[0]]
 
+        if not placement.on_cpu():  # where a choice costs more than the draws
+            return draw(1)
         only_start = self._derived.only_start
         shared = self._derived.never_brief & (self.max_steps >= SHARED_ROWS)
         ways = lambda: draw(1), lambda: draw(SHARED_ROWS), lambda: jnp.full(shape, only_start)

@@ -4,13 +4,14 @@ The number of episodes is fixed beforehand, and every episode that starts also f
 long episodes are as likely to be counted as short ones.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.backend import batching, compiler
+from mcjax.backend import batching, compiler, placement
 from mcjax.core import Count, Fault
 from mcjax.core.draws import random_bits
 from mcjax.core.episodes import ACTIVE, CUT, FIRST, GOES_ON, OPEN, TERMINATED, Episodes, Metrics
@@ -157,7 +158,7 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
         turn = number % lookout.FINDS_A_LANE
         first = lanes, tally, read_entry(finds, turn)
         given = Noise.of_block(words, shape), starts
-        (lanes, tally, find), block = lax.scan(step, first, given, unroll=compiler.unrolled(4))
+        (lanes, tally, find), block = lax.scan(step, first, given, unroll=compiler.unrolled(8))
         # A whole layout has room only for even shares, and starts in turn are numbered by them.
         if not layout.is_whole and getattr(actor.behavior.starts, "turn", None) is None:
             lanes = _share_again(lanes)
@@ -170,7 +171,10 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
     watched = isinstance(actor.behavior.starts, WarmStarts)
     finds = lookout.no_finds(actor, layout.lanes) if watched else None
     first = Filling(jnp.int32(0), _idle(actor, owed, layout), tally, empty, finds)
-    return lax.while_loop(going, sample_block, first)
+    if placement.on_cpu() or layout.rows % (2 * layout.block):
+        return lax.while_loop(going, sample_block, first)
+    # An accelerator waits for its host at each turn, so a turn has two blocks.
+    return lax.while_loop(going, partial(lax.fori_loop, 0, 2, lambda _, x: sample_block(x)), first)
 
 
 def _idle(actor: Actor, owed: Array, layout: Layout) -> Lanes:

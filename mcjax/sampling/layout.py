@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from mcjax.backend import limits
 from mcjax.backend.sizes import Sizes
-from mcjax.core.rows import BLOCK_ROWS
+from mcjax.core.rows import BLOCK_ROWS, largest_block
 from mcjax.envs import Env
 from mcjax.sampling.behavior import Behavior
 
@@ -58,7 +58,7 @@ def chunk_layout(num_pairs: int, needs: Needs, batch_size: int, *, exact: bool) 
     steps = max(chosen.chunk_rows * lanes, min(2 * num_pairs, 2**22))
     if needs.rows_a_cut:
         steps = min(steps, needs.states_that_fit * needs.rows_a_cut)
-    rows = _round_up(max(steps // lanes, longest) + longest, lanes)
+    rows = _round_up(max(steps // lanes, longest) + longest, lanes, largest_block())
     limits.check_buffer_size(rows * lanes, "Lower max_steps")
     chunk = Layout(lanes, rows, rows - longest)
     return min(chunk, whole_layout(batch_size, needs)) if exact else chunk
@@ -74,15 +74,15 @@ def _lanes(num_episodes: int, needs: Needs) -> int:
     chosen, longest = needs.sizes, needs.longest
     useful = max(num_episodes // chosen.episodes_a_lane, min(num_episodes, 16))
     # Each lane needs room for the longest episode, so a generous max_steps means fewer lanes.
-    rows = max(chosen.chunk_rows, longest) + longest + BLOCK_ROWS
+    rows = _round_up(max(chosen.chunk_rows, longest) + longest, chosen.lanes, largest_block())
     affordable = min(2 * chosen.chunk_rows * chosen.lanes // longest, chosen.slots // rows)
     # So does a large state, since a lane draws a start for each row of a block.
     affordable = max(min(affordable, needs.states_that_fit // BLOCK_ROWS), 1)
     return 2 ** (min(chosen.lanes, useful, affordable).bit_length() - 1)
 
 
-def _round_up(rows: int, lanes: int) -> int:
+def _round_up(rows: int, lanes: int, block: int = BLOCK_ROWS) -> int:
     # A single episode gets small blocks, so that its few steps do not pay for a large one.
     if lanes == 1 and rows < 2**12:
         return rows + (16 - rows) % 32
-    return rows + -rows % BLOCK_ROWS
+    return rows + -rows % block
