@@ -165,3 +165,73 @@ def variant(**members):
 def test_a_mistake_in_the_protocol_is_named_before_the_run(members, error, message):
     with pytest.raises(error, match=message):
         mc.train(KEY, random_task(), variant(**members), num_episodes=10**15)
+
+
+@mc.struct
+class OneAtATime(mc.Algorithm):
+    probs: float = 1 / 3
+    mistake: str = ""
+    optimizer: object = mc.static(None)
+
+    traits = mc.Traits(sequential=True)
+
+    def init(self, env):
+        return mc.Table.empty(SHAPE)
+
+    def behavior(self, q):
+        return UNIFORM
+
+    def action_probs(self, q, where, uniform):
+        return jnp.full(3, self.probs)
+
+    def learn(self, q, episode):
+        def visit(step, q):
+            entry = step.state if self.mistake == "entry" else step.pair
+            q = mc.add_return(q, entry, step.reward)
+            return q if self.mistake == "bare" else (q,)
+
+        return episode.backward(visit, q)[0]
+
+    def estimates(self, q):
+        values = q.estimate * (jnp.nan if self.mistake == "nan" else 1)
+        return mc.Estimates(values, policy=jnp.ones(SHAPE[0], int))
+
+
+def annotated(name, value):
+    return variant(**{"__annotations__": {name: object}, name: value})
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "message"),
+    [
+        (OneAtATime(probs=0.4), "not a distribution"),
+        (OneAtATime(probs=0.3), "not a distribution"),
+        (OneAtATime(mistake="entry"), "step.pair for one of pairs"),
+        (OneAtATime(mistake="bare"), "visit must return a tuple"),
+        (variant(traits=mc.Traits(), update=lambda *_: {"a": 1, "b": 2}), "return state, None"),
+        (annotated("traits", mc.Traits(chunks=True)), "drop its annotation"),
+        (annotated("optimizer", optax.adam(0.1)), r"algorithm.optimizer .* mcjax.static"),
+    ],
+)
+def test_a_slip_in_an_algorithm_is_named(algorithm, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mc.train(KEY, random_task(), algorithm, num_episodes=10)
+
+
+def test_a_policy_may_be_action_numbers_and_values_that_are_all_nan_are_diagnosed():
+    result = mc.train(KEY, random_task(), OneAtATime(mistake="nan"), num_episodes=10)
+    assert_allclose(result.policy, np.eye(3)[[1] * SHAPE[0]])
+    assert "No state has a value" in result.diagnosis[0]
+
+
+def test_a_checkpoint_notices_another_learning_rate_in_a_static_optimizer(tmp_path):
+    def train(rate, num_episodes):
+        algorithm = OneAtATime(optimizer=optax.adam(rate))
+        return mc.train(
+            KEY, random_task(), algorithm, num_episodes=num_episodes, checkpoint=tmp_path
+        )
+
+    train(0.1, 100)
+    with pytest.raises(ValueError, match=r"numbers in algorithm\.optimizer"):
+        train(5.0, 200)
+    assert train(0.1, 200).num_episodes == 200

@@ -52,7 +52,13 @@ class Trajectory(NamedTuple):
         """`values = visit(step, *values)` for t = T - 1, ..., 0, or `until(*values)` holds."""
 
         def go_back(loop: tuple[Array, Any], **known: Any) -> tuple[Array, Any]:
-            return loop[0] - 1, tuple(visit(self.step(loop[0])._replace(**known), *loop[1]))
+            new = visit(self.step(loop[0])._replace(**known), *loop[1])
+            if type(new) not in (tuple, list) or len(new) != len(values):
+                raise TypeError(
+                    f"visit must return a tuple of the {len(values)} values that it takes after "
+                    "the step. For one value, write return (value,)."
+                )
+            return loop[0] - 1, tuple(new)
 
         def go_back_to_a_first_visit(loop: tuple[Array, Any]) -> tuple[Array, Any]:
             # Repeated pairs get a loop of their own, from which `only_if` drops out.

@@ -30,6 +30,11 @@ def add_return(
 ) -> Table:
     """Average one return into `table[entry]`, or with a `step_size` take that step toward it."""
     index = entry if isinstance(entry, tuple) else (entry,)
+    if len(index) != table.mean.ndim:
+        raise ValueError(
+            f"entry does not suit a table of shape {table.mean.shape}: give step.state for a table "
+            "of states, and step.pair for one of pairs."
+        )
     old = _read(table, *index)
     if step_size is not None:
         old, log_weight = old.faded(jnp.log1p(-step_size)), jnp.log(step_size)

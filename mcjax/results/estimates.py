@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mcjax.core import Count, replace, struct
-from mcjax.core.policies import greedy, under_policy
+from mcjax.core.policies import as_policy, greedy, under_policy
 from mcjax.envs import Env
 from mcjax.estimation.table import Table, rounding_error
 
@@ -23,7 +23,7 @@ class Estimates:
     Attributes:
         q: `[S, A]`.
         v: `[S]`; by default the value of `policy` according to `q`.
-        policy: `[S, A]`; by default greedy in `q`, or without `q` the behaviour's.
+        policy: `[S, A]` or `[S]`; by default greedy in `q`, or without `q` the behaviour's.
         visits: `[S, A]`, integers or a `Count`.
         q_stderr: `[S, A]`.
         v_stderr: `[S]`.
@@ -66,10 +66,12 @@ class Estimates:
 
     def completed(self, env: Env) -> Estimates:
         """Checked against the task's sizes, with the policy and V filled in from Q."""
-        for name in (*_TABLES, "policy"):
-            if (table := getattr(self, name)) is not None:
-                chex.assert_shape(table, _shape(name, env), custom_message=f"Estimates.{name}")
         policy, v = self.policy, self.v
+        if policy is not None and jnp.ndim(policy) == 1:
+            policy = as_policy("Estimates.policy", policy, env.legal_actions, env.live_states)
+        for name in (*_TABLES, "policy"):
+            if (table := policy if name == "policy" else getattr(self, name)) is not None:
+                chex.assert_shape(table, _shape(name, env), custom_message=f"Estimates.{name}")
         if self.q is not None:
             policy = greedy(self.q, action_mask=env.legal_actions) if policy is None else policy
             v = under_policy(policy, self.q) if v is None else v

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mcjax.backend import compiler
-from mcjax.core import Count, Step, Trajectory
+from mcjax.core import Count, Step, Trajectory, checks
 from mcjax.core.draws import below, fast_key, key_words, random_bits
 from mcjax.core.episodes import ACTIVE, TERMINATED, Metrics
 from mcjax.core.faults import TAIL_LIMIT, Cause, Fault
@@ -178,7 +178,8 @@ class Walker:
             return row
 
         action = compiler.apart(_choose(probs(), bits))
-        prob = read_entry(probs(), action)
+        prob = jnp.where(action < 0, 0, read_entry(probs(), action))
+        action = jnp.maximum(action, 0)
         if forced is not None:
             action, prob = jnp.where(time == 0, forced, action), jnp.where(time == 0, 1, prob)
 
@@ -227,16 +228,16 @@ def _take(pool: _Pool) -> tuple[_Pool, Array]:
 
 
 def _choose(probs: Array, bits: Array) -> Array:
-    """The last action whose share of `probs` `[A]` begins below a random draw."""
+    """The last action whose share of `probs` `[A]` begins below a draw; -1 unless they sum to 1."""
     draw = jnp.int32(bits >> 8).astype(float) * 2.0**-24
 
     def consider(action: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
         prob, (chosen, begins) = read_entry(probs, action), loop
         return jnp.where((begins <= draw) & (prob > 0), jnp.int32(action), chosen), begins + prob
 
-    return lax.fori_loop(
-        1, len(probs), consider, (jnp.int32(0), probs[0]), unroll=len(probs) <= 16
-    )[0]
+    first = jnp.int32(0), probs[0]
+    chosen, total = lax.fori_loop(1, len(probs), consider, first, unroll=len(probs) <= 16)
+    return jnp.where(jnp.abs(total - 1) <= checks.ROW_SUM_TOLERANCE, chosen, -1)
 
 
 def _raise(table: Array, value: Array, *index: Array) -> Array:

@@ -1,6 +1,7 @@
 """Describing a task or an algorithm in words, so that a checkpoint can tell what has changed."""
 
 import hashlib
+import inspect
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -25,7 +26,10 @@ def describe(name: str, value: Any) -> dict[str, str]:
         counts = jnp.append(0, 10 ** jnp.arange(0, 10, 0.25))
         return {name: f"a function {_digest_numbers([value(count) for count in counts])}"}
     if value is None or (parts := parts_of(value)) is None:
-        return {name: _describe_leaf(value)}
+        lines = {name: _describe_leaf(value)}
+        if inspect.isfunction(value):
+            lines[f"the set of numbers in {name}"] = str(sorted(_captured_floats(value, set())))
+        return lines
     kind = type(value).__name__
     lines = {name: f"a {kind} of {list(parts)}" if kind in ("tuple", "list", "dict") else kind}
     for field, part in parts.items():
@@ -75,6 +79,17 @@ def _describe_leaf(value: Any) -> str:
         array = to_host(value)
         return f"an array {digest(array)} of shape {array.shape}" if array.ndim else str(array)
     return steady_repr(value)
+
+
+def _captured_floats(value: Any, seen: set[int]) -> set[float]:
+    """Those that a function closes over, such as the learning rate of an optimiser."""
+    if isinstance(value, float | np.floating):
+        return {float(value)} if value == value else set()
+    if not (isinstance(value, tuple) or inspect.isfunction(value)) or id(value) in seen:
+        return set()
+    seen.add(id(value))
+    parts = value if isinstance(value, tuple) else inspect.getclosurevars(value).nonlocals.values()
+    return {number for part in parts for number in _captured_floats(part, seen)}
 
 
 def _digest_numbers(numbers: Any) -> str:

@@ -1,5 +1,7 @@
 """The batch loop: lanes sample many episodes with one behaviour, and the algorithm learns."""
 
+from typing import Any
+
 import chex
 import jax
 from jax import Array, lax
@@ -29,7 +31,7 @@ def learn_from_batch(job: Job, state: chex.ArrayTree, done: Count, size: Array) 
         if chunks:
             state, metrics = algorithm.accumulate(batch.state, episodes), None
         else:
-            state, metrics = algorithm.update(batch.state, episodes)
+            state, metrics = _as_pair(algorithm.update(batch.state, episodes))
         entered = mark_entered(batch.entered, episodes)
         return owed, Batch(state, totals, episodes.fault, entered, weigh_metrics(metrics, totals))
 
@@ -40,6 +42,12 @@ def learn_from_batch(job: Job, state: chex.ArrayTree, done: Count, size: Array) 
     first = share_out(size, layout.lanes), blank
     _, batch = add_chunk(first) if layout.is_whole else lax.while_loop(going, add_chunk, first)
     return batch._replace(state=algorithm.improve(batch.state)) if chunks else batch
+
+
+def _as_pair(updated: Any) -> tuple[chex.ArrayTree, object]:
+    if type(updated) not in (tuple, list) or len(updated) != 2:
+        raise TypeError("update must return (state, metrics). With no metrics, return state, None.")
+    return updated
 
 
 def batch_size(job: Job, state: chex.ArrayTree) -> Array | int:

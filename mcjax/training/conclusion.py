@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -58,7 +59,17 @@ def diagnose(job: Job, result: Result, entered: ArrayLike | None) -> tuple[str, 
     if signs and isinstance(getattr(job.algorithm.behavior(result.state), "starts", None), Starts):
         return tuple(signs)
     lines = job.algorithm.diagnose(job.env, result)
-    return (lines,) if isinstance(lines, str) else tuple(lines or ())
+    lines = [lines] if isinstance(lines, str) else lines
+    return tuple(lines or _nothing_known(job, result))
+
+
+def _nothing_known(job: Job, result: Result) -> list[str]:
+    if not np.isnan(result.v)[np.asarray(job.env.live_states)].all():
+        return []
+    given = jax.eval_shape(job.algorithm.estimates, result.state)
+    if given.q is None and given.v is None:
+        return []
+    return ["No state has a value. Look for a NaN or an overflow in the algorithm's update."]
 
 
 def _terminal_states(job: Job, run: Run, found: Estimates) -> Array:

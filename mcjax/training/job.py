@@ -1,5 +1,6 @@
 """The arguments of `train`, checked."""
 
+import inspect
 from typing import Any
 
 import jax
@@ -87,3 +88,14 @@ def _check_part(name: str, part: object, kind: type, example: str) -> None:
         raise TypeError(
             f"{type(part).__name__} is not a pytree: decorate the class with @mcjax.struct."
         )
+    for path, leaf in jax.tree.leaves_with_path(part):
+        field = getattr(path[0], "name", "")
+        if name == "algorithm" and field == "traits":
+            raise TypeError(
+                "traits must be a class attribute and not a field: drop its annotation."
+            )
+        if inspect.isfunction(leaf):
+            raise TypeError(
+                f"{name}.{field} holds a function, which JAX cannot trace: declare that field with "
+                "mcjax.static()."
+            )
