@@ -13,8 +13,8 @@ LARGEST_BATCH = 2**16
 # very large ones have none.
 STAGE_SHARE_STEPS, MOST_STAGED_PAIRS = (2**17, 2**21), 2**20
 
-# The least work that an accelerator does faster than its host: the episodes of a run whose order
-# is free, those of one batch, and the runs of a sweep.
+# Estimates of the least work that an accelerator does faster than its host: the episodes of a run
+# whose order is free, those of one batch, and the runs of a sweep.
 ACCELERATED_EPISODES, ACCELERATED_BATCH, ACCELERATED_RUNS = 2**22, 2**17, 2**9
 
 _BYTES_A_SLOT = 128  # at most, which is for every-visit sums
