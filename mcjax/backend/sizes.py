@@ -9,9 +9,9 @@ MAX_STEP_SLOTS = 2**28
 # Larger batches gain no speed, and would delay progress reports.
 LARGEST_BATCH = 2**16
 
-# The least and the most steps in a share of a stage. Stages hold several copies of the tables, so
-# very large ones have none.
-STAGE_SHARE_STEPS, MOST_STAGED_PAIRS = (2**17, 2**21), 2**20
+# The least and the most steps in a share of a stage. Longer shares are a little faster, but seem
+# to learn less on noisy tasks. Stages copy the tables, so very large ones have none.
+STAGE_SHARE_STEPS, MOST_STAGED_PAIRS = (2**17, 2**20), 2**20
 
 # Estimates of the least work that an accelerator does faster than its host: the episodes of a run
 # whose order is free, those of one batch, and the runs of a sweep.
