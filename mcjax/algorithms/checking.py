@@ -125,7 +125,9 @@ def check_initial_q(values: ArrayLike, env: Env) -> None:
         shape = env.num_states, env.num_actions
         checks.check_shape("initial_q", values, shape, "one number or an array of shape")
     if not checks.is_traced(values):
-        checks.check_entries("initial_q", values, ~np.isfinite(values), "give finite values")
+        checks.check_entries(
+            "initial_q", values, ~np.isfinite(np.asarray(values)), "give finite values"
+        )
 
 
 def as_floats(name: str, values: ArrayLike | None) -> Array | None:

@@ -112,7 +112,7 @@ class Result(Savable):
             "steps": f"{steps:,} ({steps / episodes:.3g} an episode)",
             "latest mean return": f"{self.history.trimmed().mean_return[-1]:.4g}",
         }
-        has_q = np.isfinite(self.q)[np.asarray(self.q_effective_size) != 0].any()
+        has_q = np.isfinite(np.asarray(self.q))[np.asarray(self.q_effective_size) != 0].any()
         name, unit = ("q", "pairs") if has_q else ("v", "states")
         q, stderr, size = (np.asarray(getattr(self, name + kind)) for kind in KINDS_OF_TABLE)
         if len(q := q[known := ~np.isnan(q) & (size != 0)]):

@@ -64,7 +64,7 @@ def diagnose(job: Job, result: Result, entered: ArrayLike | None) -> tuple[str, 
 
 
 def _nothing_known(job: Job, result: Result) -> list[str]:
-    if not np.isnan(result.v)[np.asarray(job.env.live_states)].all():
+    if not np.isnan(np.asarray(result.v))[np.asarray(job.env.live_states)].all():
         return []
     given = jax.eval_shape(job.algorithm.estimates, result.state)
     if given.q is None and given.v is None:
