@@ -126,7 +126,8 @@ def _draw_path(
         finished, states = False, states[: unknown[states].argmax() + 1]
     places = cars[states, :2]
     if finished:
-        up, right = cars[states[-1], 2:] + CHANGES[actions[states[-1]]]
+        last = int(states[-1])
+        up, right = cars[last, 2:] + CHANGES[int(actions[last])]
         places = np.vstack([places, places[-1] + (-up, right)])
     rows, columns = places.T
     # The last move may overshoot the map, which must not widen the picture.
