@@ -66,33 +66,46 @@ def divide_up(count: ArrayLike, size: int) -> Array:
     return lax.div(jnp.int32(count) + (size - 1), jnp.int32(size))
 
 
-def read_rows(arrays: Any, first: Array, count: int) -> Any:
+def flat(arrays: Any) -> Any:
+    """Row after row. A CPU copies and fills such arrays with vectors, but not short rows."""
+    return jax.tree.map(jnp.ravel, arrays)
+
+
+def blank(shapes: Any, traced: Array) -> Any:
+    """Flat zeros, as many as arrays of these `shapes` hold."""
+    # XLA would copy zeros that are constant, or equal to others. These it writes in place.
+    zeros, _ = compiler.apart((jax.tree.map(lambda x: jnp.zeros((), x.dtype), shapes), traced))
+    filled = jax.tree.map(lambda x, zero: jnp.full(x.size, zero), shapes, zeros)
+    return compiler.apart(filled)
+
+
+def read_block(arrays: Any, number: Array, num_blocks: int) -> Any:
+    """One of that many equal parts of each array, flat."""
+
     def read(array: Array) -> Array:
-        return lax.dynamic_slice_in_dim(array, first, count, allow_negative_indices=False)
+        size = array.size // num_blocks
+        return lax.dynamic_slice_in_dim(array, jnp.uint32(number * size), size)
 
-    return as_arrays(jax.tree.map(read, arrays))
+    return as_arrays(jax.tree.map(read, flat(arrays)))
 
 
-def write_block(arrays: Any, block: Any, first: Array) -> Any:
-    """`write_rows` in a loop of its own, as on CPU no larger one that writes arrays is compiled."""
-    if not placement.on_cpu():
-        return write_rows(arrays, block, first)
-    half = len(jax.tree.leaves(block)[0]) // 2
+def write_block(arrays: Any, block: Any, number: Array) -> Any:
+    """Into flat `arrays`."""
 
-    def write_half(index: Array, arrays: Any) -> Any:
-        return write_rows(arrays, read_rows(block, index * half, half), first + index * half)
+    def write(arrays: Any, part: Any, number: Array) -> Any:
+        def put(array: Array, new: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(array, new, jnp.uint32(number * len(new)), 0)
 
+        return jax.tree.map(put, arrays, part)
+
+    def write_half(half: Array, arrays: Any) -> Any:
+        return write(arrays, read_block(block, half, 2), 2 * number + half)
+
+    block, (first, *others) = flat(block), jax.tree.leaves(block)
+    if not (others and placement.on_cpu()) or len(first) % 2:
+        return write(arrays, block, number)
+    # XLA compiles no loop whole that writes several large arrays, unless it does little else.
     return lax.fori_loop(jnp.int32(0), jnp.int32(2), write_half, arrays)
-
-
-def write_rows(arrays: Any, rows: Any, first: Array) -> Any:
-    return jax.tree.map(
-        lambda array, new: lax.dynamic_update_slice_in_dim(
-            array, new, first, 0, allow_negative_indices=False
-        ),
-        arrays,
-        rows,
-    )
 
 
 def read_entry(tree: Any, *index: Array) -> Any:
@@ -134,11 +147,9 @@ def only_if[T](condition: ArrayLike, change: Callable[[T], T], tables: T) -> T:
 def fold_blocks(
     add: Callable[[Any, Any], Any], total: Any, arrays: Any, blocks: tuple[Any, Any]
 ) -> Any:
-    """`total = add(total, block)` for each block in the range `blocks`."""
-    size = block_rows(arrays)
-    return lax.fori_loop(
-        *blocks, lambda i, so_far: add(so_far, read_rows(arrays, i * size, size)), total
-    )
+    """`total = add(total, block)` for each flat block in the range `blocks`."""
+    room = len(jax.tree.leaves(arrays)[0]) // block_rows(arrays)
+    return lax.fori_loop(*blocks, lambda i, so_far: add(so_far, read_block(arrays, i, room)), total)
 
 
 def count_true(column: Column, num_rows: Any) -> Array:
@@ -166,13 +177,18 @@ def scan_rows(
         return scan(carry, arrays)[1]
     size, blocks = block_rows(arrays), count_blocks(arrays, num_rows)
 
-    def one_block(done: Array, loop: Any) -> Any:
-        first = (blocks - 1 - done if reverse else done) * size
-        carry, outputs = scan(loop[0], read_rows(arrays, first, size))
-        return carry, write_rows(loop[1], outputs, first)
+    shapes = jax.eval_shape(scan, carry, arrays)[1]
+    _, *row = jax.tree.leaves(arrays)[0].shape
+    room = len(jax.tree.leaves(arrays)[0]) // size
 
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(scan, carry, arrays)[1])
-    return lax.fori_loop(jnp.int32(0), blocks, one_block, (carry, empty))[1]
+    def one_block(done: Array, loop: Any) -> Any:
+        number = blocks - 1 - done if reverse else done
+        block = compiler.apart(read_block(arrays, number, room))
+        carry, outputs = scan(loop[0], jax.tree.map(lambda x: x.reshape(size, *row), block))
+        return carry, write_block(loop[1], outputs, number)
+
+    filled = lax.fori_loop(jnp.int32(0), blocks, one_block, (carry, blank(shapes, blocks)))[1]
+    return jax.tree.map(lambda array, like: array.reshape(like.shape), filled, shapes)
 
 
 scan_back = functools.partial(scan_rows, reverse=True)

@@ -60,11 +60,11 @@ def sum_by_entry(
 def _one_by_one(addends: rows.Lazy, terms: Terms, shape: tuple[int, int], blocks: Any) -> Array:
     """A scatter would pass over the steps again for each term."""
     size, count = shape
-    spares = size + jnp.arange(addends.shape[1], dtype=jnp.int32) % _SPARE_ENTRIES
 
     def add_block(totals: Array, block: Addends) -> Array:
+        spares = size + (lax.iota(jnp.int32, len(block.entries)) & _SPARE_ENTRIES - 1)
         firsts = jnp.uint32(jnp.where(block.counted, block.entries, spares) * count)
-        steps = lax.optimization_barrier([x.ravel() for x in (firsts, *block.numbers)])
+        steps = lax.optimization_barrier([firsts, *block.numbers])
 
         def add_step(index: Array, totals: Array) -> Array:
             place, *numbers = rows.read_entry(steps, index)
@@ -84,13 +84,13 @@ def _one_by_one(addends: rows.Lazy, terms: Terms, shape: tuple[int, int], blocks
 def _into_copies(addends: rows.Lazy, terms: Terms, shape: tuple[int, int], blocks: Any) -> Array:
     (size, count), lanes = shape, addends.shape[1]
     copies = max(min(lanes // _LANES_A_COPY, _MOST_COPIED_ENTRIES // size), 1)
-    firsts = jnp.arange(lanes, dtype=jnp.int32) % copies * size
 
     def add_block(totals: Array, block: Addends) -> Array:
+        firsts = lax.rem(lax.iota(jnp.int32, len(block.entries)), jnp.int32(copies)) * size
         # A step that does not count goes out of bounds, where it costs nothing.
-        places = jnp.where(block.counted, firsts + block.entries, len(totals)).ravel()
+        places = jnp.where(block.counted, firsts + block.entries, len(totals))
         with jax.enable_x64(True):
-            new = terms(*(jnp.float64(number.ravel()) for number in block.numbers))
+            new = terms(*(jnp.float64(number) for number in block.numbers))
             stacked = jnp.stack([jnp.broadcast_to(jnp.float64(x), places.shape) for x in new], -1)
             return totals.at[places].add(stacked, mode="drop", wrap_negative_indices=False)
 

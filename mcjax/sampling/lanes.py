@@ -15,7 +15,7 @@ from mcjax.backend import batching, compiler, placement
 from mcjax.core import Count, Fault
 from mcjax.core.draws import random_bits
 from mcjax.core.episodes import ACTIVE, CUT, FIRST, GOES_ON, OPEN, TERMINATED, Episodes, Metrics
-from mcjax.core.rows import divide_up, read_entry, read_rows, write_block, write_entry
+from mcjax.core.rows import blank, divide_up, read_entry, write_block, write_entry
 from mcjax.sampling import lookout
 from mcjax.sampling.actor import (
     ACT_UNIFORMLY,
@@ -93,6 +93,7 @@ def sample(
     """Sample as many of the episodes `owed` `[lane]` as fit, and return them and the rest."""
     seeds = random_bits(key_after(seed, done), (layout.rows // layout.block, 8))
     num_rows, lanes, tally, steps, finds = _fill(seeds, actor, owed, layout)
+    steps = Transitions._make(column.reshape(layout.rows, layout.lanes) for column in steps)
 
     # Looking for a fault takes a pass over the whole buffer.
     faulty = jnp.any(tally.flags & FAULTY != 0)
@@ -140,8 +141,8 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
 
     def sample_block(loop: Filling) -> Filling:
         row, lanes, tally, steps, finds = loop
-        number = row // layout.block
-        words = read_rows(seeds, number, 1)[0]
+        number = lax.div(row, jnp.int32(layout.block))
+        words = read_entry(seeds, number)
         starts, begin = block_of_starts(actor, words[3:6], shape)
 
         def step(carry: Any, given: tuple[Noise, Any]) -> tuple[Any, Transitions]:
@@ -162,11 +163,12 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
         # A whole layout has room only for even shares, and starts in turn are numbered by them.
         if not layout.is_whole and getattr(actor.behavior.starts, "turn", None) is None:
             lanes = _share_again(lanes)
-        steps, finds = write_block(steps, block, row), write_entry(finds, find, turn)
+        steps, finds = write_block(steps, block, number), write_entry(finds, find, turn)
         return Filling(row + layout.block, lanes, tally, steps, finds)
 
     types = Transitions(jnp.int32, jnp.int32, float, jnp.int32, jnp.int32)  # type: ignore[arg-type]
-    empty = Transitions._make(jnp.zeros((layout.rows, layout.lanes), dtype) for dtype in types)
+    whole = layout.rows, layout.lanes
+    empty = blank(Transitions._make(jax.ShapeDtypeStruct(whole, jnp.result_type(x)) for x in types), owed)
     tally = Tally(*jnp.zeros((2, layout.lanes)), *jnp.zeros((4, layout.lanes), jnp.int32))
     watched = isinstance(actor.behavior.starts, WarmStarts)
     finds = lookout.no_finds(actor, layout.lanes) if watched else None
