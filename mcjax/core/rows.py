@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from mcjax.backend import compiler, placement
+from mcjax.backend import batching, compiler, placement
 from mcjax.core.pytree import assign, static, struct
 
 BLOCK_ROWS = 64
@@ -142,6 +142,18 @@ def only_if[T](condition: ArrayLike, change: Callable[[T], T], tables: T) -> T:
         return change(tables) if condition else tables
     once = lambda loop: (False, change(loop[1]))  # noqa: E731
     return lax.while_loop(lambda loop: loop[0], once, (condition, tables))[1]
+
+
+def skippable[T](needed: ArrayLike, change: Callable[[T], T], tables: T) -> T:
+    """`change(tables)`, which a CPU skips unless `needed`. An accelerator would wait to choose."""
+    return only_if(needed, change, tables) if placement.on_cpu() else change(tables)
+
+
+def seldom_changed[T](condition: Array, change: Callable[[T], T], tables: T) -> T:
+    """`batching.seldom` for a change to large `tables`, which a CPU then does not copy."""
+    if placement.on_cpu():
+        return only_if(condition, change, tables)
+    return batching.seldom(condition, lambda: change(tables), lambda: tables)
 
 
 def fold_blocks(

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
-from mcjax.backend import placement
+from mcjax.backend import compiler, placement
 from mcjax.core import assign, checks, static, struct
 from mcjax.core.draws import fast_key, lookup, random_bits, second_coordinate
 from mcjax.envs import tables
@@ -179,8 +179,8 @@ class MDP(Env):
 
     def _reset_many(self, seed: Array, shape: tuple[int, int]) -> Array:
         def draw(every: int) -> Array:
-            starts = self._start(random_bits(fast_key(seed[0]), (-(-shape[0] // every), shape[1])))
-            return jnp.repeat(starts, every, 0)[: shape[0]]
+            bits = random_bits(fast_key(seed[0]), (-(-shape[0] // every), shape[1]))
+            return jnp.repeat(self._start(compiler.apart(bits)), every, 0)[: shape[0]]
 
         if not placement.on_cpu():  # where a choice costs more than the draws
             return draw(1)

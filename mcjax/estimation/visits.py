@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcjax.backend import batching, placement
+from mcjax.backend import batching, compiler, placement
 from mcjax.core.draws import IN_BOUNDS, lookup
 from mcjax.core.episodes import ACTIVE, FIRST, Episodes
 from mcjax.core.rows import (
@@ -91,11 +91,11 @@ def _repeats_by_bit_sets(steps: Any, num_states: int, width: int, num_rows: Arra
 
     def visit(seen: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         flag, state, action = row
-        seen, first = jnp.where(flag & FIRST != 0, 0, seen), state * width
-        here, shift = first >> 5 == words, first & 31
-        taken = lax.reduce_or(jnp.where(here, seen, 0), (0,)) >> shift
-        repeat = _packed(taken & (1 << width) - 1, action)
-        return seen | jnp.where(here, 1 << shift + action, 0), repeat
+        first, kept = state * width, jnp.where(flag & FIRST, 0, -1)
+        word, shift, kept = compiler.apart((first >> 5, first & 31, kept))
+        taken = lax.reduce_or(jnp.where(word == words, seen, 0), (0,)) >> shift & kept
+        bit = jnp.where(word == words, compiler.apart(1 << shift + action), 0)
+        return seen & kept | bit, _packed(taken & (1 << width) - 1, action)
 
     nothing = jnp.zeros((len(words), steps[0].shape[1]), jnp.int32)
     return scan_rows(visit, nothing, steps, num_rows, reverse=False)

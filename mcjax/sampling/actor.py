@@ -45,7 +45,7 @@ class Noise(NamedTuple):
     def of_block(words: Array, shape: tuple[int, int]) -> Noise:
         """From three random `words`, with a leading axis for `lax.scan`."""
         seeds = jnp.broadcast_to(words[1:3], (shape[0], 2))
-        rows = jnp.arange(shape[0], dtype=jnp.int32)
+        rows = jnp.asarray(np.arange(shape[0], dtype=np.int32))
         return Noise(seeds, rows, random_bits(fast_key(words[0]), shape))
 
 
@@ -178,6 +178,8 @@ class Actor:
                 value=step.rewards,
             )
 
+        if self.on_tables:  # these are sound, and unless they are read they need not be kept
+            steps = steps._replace(next_states=steps.states)
         faulty = steps.flags & FAULTY != 0
         return lax.cond(faulty.any(), locate, Fault.of)
 

@@ -14,8 +14,18 @@ from jax import Array, lax
 from mcjax.backend import batching, compiler, placement
 from mcjax.core import Count, Fault
 from mcjax.core.draws import random_bits
-from mcjax.core.episodes import ACTIVE, CUT, FIRST, GOES_ON, OPEN, TERMINATED, Episodes, Metrics
-from mcjax.core.rows import blank, divide_up, read_entry, write_block, write_entry
+from mcjax.core.episodes import (
+    ACTIVE,
+    CUT,
+    FIRST,
+    GOES_ON,
+    LAST,
+    OPEN,
+    TERMINATED,
+    Episodes,
+    Metrics,
+)
+from mcjax.core.rows import blank, divide_up, read_entry, skippable, write_block, write_entry
 from mcjax.sampling import lookout
 from mcjax.sampling.actor import (
     ACT_UNIFORMLY,
@@ -31,6 +41,9 @@ from mcjax.sampling.layout import Layout
 from mcjax.sampling.starting import Start, block_of_starts
 from mcjax.sampling.tails import follow_tails
 
+# Bits of the flags that only this file reads: the lane is in an episode, and this is its last row.
+_RUNS, _STOPS = 2048, 4096
+
 
 class Lanes(NamedTuple):
     """The sampler's carry. Fields are `[lane]`."""
@@ -39,28 +52,25 @@ class Lanes(NamedTuple):
     owed: Array  # episodes still to finish
     age: Array  # steps of the current episode
     on_target: Array | None  # whether the current episode follows the target
-    cut_states: Any  # [slot, lane], as a lane is cut at most once in max_steps rows
 
 
 class Tally(NamedTuple):
     """What each lane has sampled. Fields are `[lane]`."""
 
     fade: Array  # the discount of the next reward
-    gain: Array  # the sum of the episodes' returns
+    gain: Array  # the sum of the episodes' returns, or NaN after a fault
     steps: Array
     unrecorded_steps: Array
     cuts: Array
-    flags: Array  # all the flags seen
 
     def add(self, discount: Array, step: Transitions) -> Tally:
         recorded, fade = step.flags & ACTIVE != 0, jnp.where(step.flags & FIRST, 1, self.fade)
         return Tally(
             fade * discount,
-            self.gain + fade * step.rewards,
+            jnp.where(step.flags & FAULTY, jnp.nan, self.gain + fade * step.rewards),
             self.steps + recorded,
             self.unrecorded_steps + (step.flags & GOES_ON != 0),
             self.cuts + (step.flags & CUT != 0),
-            self.flags | step.flags,
         )
 
 
@@ -68,7 +78,8 @@ class Filling(NamedTuple):
     num_rows: Array
     lanes: Lanes
     tally: Tally
-    steps: Transitions
+    steps: Transitions  # flat
+    cut_states: Any  # [slot, lane], as a lane is cut at most once in max_steps rows
     finds: lookout.Finds | None
 
 
@@ -92,15 +103,17 @@ def sample(
 ) -> tuple[Episodes, Array]:
     """Sample as many of the episodes `owed` `[lane]` as fit, and return them and the rest."""
     seeds = random_bits(key_after(seed, done), (layout.rows // layout.block, 8))
-    num_rows, lanes, tally, steps, finds = _fill(seeds, actor, owed, layout)
+    num_rows, lanes, tally, steps, cut_states, finds = _fill(seeds, actor, owed, layout)
     steps = Transitions._make(column.reshape(layout.rows, layout.lanes) for column in steps)
 
     # Looking for a fault takes a pass over the whole buffer.
-    faulty = jnp.any(tally.flags & FAULTY != 0)
-    fault = actor.fault | batching.seldom(faulty, lambda: actor.first_fault(steps), Fault.of)
     gain, tails = tally.gain.sum(), None
+    fault = actor.fault | batching.seldom(
+        jnp.isnan(gain), lambda: actor.first_fault(steps), Fault.of
+    )
+    steps, fault = compiler.apart((steps, fault))  # or XLA copies the flags before changing them
     if actor.behavior.follow_tails:
-        env_states, cut = lanes.cut_states
+        env_states, cut = cut_states
         tails, fault = follow_tails(seeds[0, 7], actor, env_states, cut, layout.block, fault)
         gain += actor.discount**actor.env.max_steps * tails.returns.sum()
 
@@ -140,111 +153,119 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
         return (row < layout.rows) & batching.in_any_run(_active(lanes, row < layout.window).any())
 
     def sample_block(loop: Filling) -> Filling:
-        row, lanes, tally, steps, finds = loop
-        number = lax.div(row, jnp.int32(layout.block))
+        row, lanes, tally, steps, cut_states, finds = loop
+        number = jnp.int32(jnp.uint32(row) // layout.block)
         words = read_entry(seeds, number)
         starts, begin = block_of_starts(actor, words[3:6], shape)
 
-        def step(carry: Any, given: tuple[Noise, Any]) -> tuple[Any, Transitions]:
+        def step(carry: Any, given: tuple[Noise, Any]) -> tuple[Any, Any]:
             (before, tally, find), (noise, drawn) = carry, given
             start = begin(drawn, noise, before.owed, before.age == 0)
             acting = choose_lanes(before.age == 0, start.env_states, before.env_states)
             lanes = before._replace(env_states=acting)
-            lanes, taken = _step(actor, layout, lanes, row + noise.row, noise, start)
+            lanes, taken = _step(actor, lanes, row + noise.row < layout.window, noise, start)
             if find is not None:
                 both = acting, lanes.env_states
                 find = lookout.watch(find, actor, words[6], noise.row, layout.block, both, taken)
-            return (lanes, tally.add(actor.discount, taken), find), taken
+            return (lanes, tally.add(actor.discount, taken), find), (taken, lanes.env_states)
 
-        turn = number % lookout.FINDS_A_LANE
+        turn = number & lookout.FINDS_A_LANE - 1
         first = lanes, tally, read_entry(finds, turn)
         given = Noise.of_block(words, shape), starts
-        (lanes, tally, find), block = lax.scan(step, first, given, unroll=compiler.unrolled(8))
+        last, (block, reached) = lax.scan(step, first, given, unroll=compiler.unrolled(8))
+        lanes, tally, find = last
+        if cut_states is not None:
+            keep = partial(_remember, actor=actor, first=row, env_states=reached, flags=block.flags)
+            cut_states = skippable((tally.cuts > loop.tally.cuts).any(), keep, cut_states)
         # A whole layout has room only for even shares, and starts in turn are numbered by them.
         if not layout.is_whole and getattr(actor.behavior.starts, "turn", None) is None:
-            lanes = _share_again(lanes)
+            may_idle = layout.lanes <= 32 or lanes.owed.min() <= layout.block  # few cost little
+            owed = skippable(may_idle, partial(_share_again, busy=lanes.age > 0), lanes.owed)
+            lanes = lanes._replace(owed=owed)
         steps, finds = write_block(steps, block, number), write_entry(finds, find, turn)
-        return Filling(row + layout.block, lanes, tally, steps, finds)
+        return Filling(row + layout.block, lanes, tally, steps, cut_states, finds)
 
-    types = Transitions(jnp.int32, jnp.int32, float, jnp.int32, jnp.int32)  # type: ignore[arg-type]
-    whole = layout.rows, layout.lanes
-    empty = blank(Transitions._make(jax.ShapeDtypeStruct(whole, jnp.result_type(x)) for x in types), owed)
-    tally = Tally(*jnp.zeros((2, layout.lanes)), *jnp.zeros((4, layout.lanes), jnp.int32))
-    watched = isinstance(actor.behavior.starts, WarmStarts)
-    finds = lookout.no_finds(actor, layout.lanes) if watched else None
-    first = Filling(jnp.int32(0), _idle(actor, owed, layout), tally, empty, finds)
+    first = _empty(actor, owed, layout)
     if placement.on_cpu() or layout.rows % (2 * layout.block):
         return lax.while_loop(going, sample_block, first)
     # An accelerator waits for its host at each turn, so a turn has two blocks.
     return lax.while_loop(going, partial(lax.fori_loop, 0, 2, lambda _, x: sample_block(x)), first)
 
 
-def _idle(actor: Actor, owed: Array, layout: Layout) -> Lanes:
+def _empty(actor: Actor, owed: Array, layout: Layout) -> Filling:
+    behavior, zeros = actor.behavior, jnp.zeros_like(owed)
+    on_target = zeros > 0 if behavior.warm_on_target else None
+    lanes = Lanes(actor.blank_states(layout.lanes), owed, zeros, on_target)
+    tally = Tally(*jnp.zeros((2, layout.lanes)), *jnp.zeros((3, layout.lanes), jnp.int32))
+    whole, real = (
+        jax.ShapeDtypeStruct((layout.rows, layout.lanes), jnp.result_type(kind))
+        for kind in (jnp.int32, float)
+    )
     slots = -(-layout.rows // actor.env.max_steps), layout.lanes
-    cut_states = None
-    if actor.behavior.follow_tails:
-        cut_states = actor.blank_states(*slots), jnp.zeros(slots, bool)
-    zeros = jnp.zeros_like(owed)
-    on_target = zeros > 0 if actor.behavior.warm_on_target else None
-    return Lanes(actor.blank_states(layout.lanes), owed, zeros, on_target, cut_states)
+    cuts = (actor.blank_states(*slots), jnp.zeros(slots, bool)) if behavior.follow_tails else None
+    watched = isinstance(behavior.starts, WarmStarts)
+    finds = lookout.no_finds(actor, layout.lanes) if watched else None
+    steps = blank(Transitions(whole, whole, real, whole, whole), owed)  # type: ignore[arg-type]
+    return Filling(jnp.int32(0), lanes, tally, steps, cuts, finds)
 
 
 def _active(lanes: Lanes, may_start: Array) -> Array:
-    return (lanes.owed > 0) & (may_start | (lanes.age > 0))
+    return jnp.minimum(lanes.owed, lanes.age + may_start) > 0
 
 
-def _share_again(lanes: Lanes) -> Lanes:
+def _share_again(owed: Array, busy: Array) -> Array:
     """Deal out the episodes that have not begun, to idle lanes first, so that all end together."""
-    busy, order = lanes.age > 0, jnp.arange(len(lanes.owed), dtype=jnp.int32)
+    order = jnp.arange(len(owed), dtype=jnp.int32)
     if len(order) <= 128:  # then all pairs take less time than a running sum
         place = order + len(order) * busy
         rank = (place[:, None] < place).sum(0, dtype=jnp.int32)
     else:
         idle = jnp.cumsum(~busy, dtype=jnp.int32)
         rank = jnp.where(busy, idle[-1] + order - idle, idle - 1)
-    each, extra = jnp.divmod((lanes.owed - busy).sum(dtype=jnp.int32), len(order))
-    return lanes._replace(owed=busy + each + (rank < extra))
+    each, extra = jnp.divmod((owed - busy).sum(dtype=jnp.int32), len(order))
+    return busy + each + (rank < extra)
 
 
 def _step(
-    actor: Actor, layout: Layout, lanes: Lanes, row: Array, noise: Noise, start: Start
+    actor: Actor, lanes: Lanes, may_start: Array, noise: Noise, start: Start
 ) -> tuple[Lanes, Transitions]:
     """One step of all lanes. Idle ones keep restarting, so none steps on from a terminal state."""
-    max_steps, behavior = actor.env.max_steps, actor.behavior
-    active = recorded = _active(lanes, row < layout.window)
-    mode, length, on_target = start.mode, max_steps, lanes.on_target
+    behavior, mode, on_target = actor.behavior, start.mode, lanes.on_target
     if on_target is not None:
         on_target &= lanes.age > 0
         mode = jnp.where(on_target, FOLLOW_TARGET, mode)
         on_target |= mode == ACT_UNIFORMLY
-    if behavior.least_steps is not None:
-        recorded &= lanes.age < max_steps
-        least = jnp.minimum(behavior.least_steps, MOST_LEAST_STEPS).astype(jnp.int32)
-        length = jnp.maximum(least, max_steps)  # type: ignore[assignment]
-        if behavior.target is not None:
-            mode = jnp.where(lanes.age < max_steps, mode, FOLLOW_TARGET)
+    if behavior.least_steps is not None and behavior.target is not None:
+        mode = jnp.where(lanes.age < actor.env.max_steps, mode, FOLLOW_TARGET)
 
     env_states, step, terminated = actor.step(noise, lanes.env_states, mode, start.actions)
 
-    onward, age = active & ~terminated, lanes.age + 1
-    cut, going = onward & (age == max_steps), onward & (age < length)
-    flags = ACTIVE | FIRST * (age == 1) | TERMINATED * terminated | CUT * cut
-    flags = recorded * flags | active * step.flags
-    if behavior.least_steps is not None:
-        flags |= GOES_ON * (going & (age >= max_steps)) | OPEN * (onward & ~going)
-    flags = compiler.apart(jnp.int32(flags))
-    lanes = Lanes(
-        env_states=env_states,
-        owed=lanes.owed - (active & ~going),
-        age=jnp.where(going, age, 0),
-        on_target=on_target,
-        cut_states=_remember(lanes.cut_states, row // max_steps, flags & CUT != 0, env_states),
+    flags = step.flags | _flags(actor, lanes.age + 1, terminated)
+    flags = compiler.apart(jnp.int32(jnp.where(_active(lanes, may_start), flags, 0)))
+    age = jnp.where(flags & (_RUNS | _STOPS) == _RUNS, lanes.age + 1, 0)
+    lanes = Lanes(env_states, lanes.owed - (flags & _STOPS != 0), age, on_target)
+    return lanes, step._replace(rewards=jnp.where(flags, step.rewards, 0), flags=flags)
+
+
+def _flags(actor: Actor, age: Array, terminated: Array) -> Array:
+    """Those of an episode's step number `age`. A CPU chooses numbers faster than booleans."""
+    max_steps, least = actor.env.max_steps, actor.behavior.least_steps
+    recorded = ACTIVE | FIRST * (age == 1)
+    recorded |= jnp.where(terminated, TERMINATED, CUT * (age == max_steps))
+    if least is None:
+        return _RUNS | recorded | _STOPS * (recorded & LAST != 0)
+    length = jnp.maximum(jnp.minimum(least, MOST_LEAST_STEPS).astype(jnp.int32), max_steps)
+    onward = jnp.where(age < length, GOES_ON * (age >= max_steps), OPEN | _STOPS)
+    return _RUNS | recorded * (age <= max_steps) | jnp.where(terminated, _STOPS, onward)
+
+
+def _remember(cut_states: Any, actor: Actor, first: Array, env_states: Any, flags: Array) -> Any:
+    """Keep the `env_states` `[row, lane]` after the cuts of the block that begins at row `first`."""
+    rows, lanes = (lax.broadcasted_iota(jnp.int32, flags.shape, axis) for axis in (0, 1))
+    slots = lax.div(first + rows, jnp.int32(actor.env.max_steps))
+    slots = jnp.where(flags & CUT, slots, len(cut_states[1]))
+    return jax.tree.map(
+        lambda kept, new: kept.at[slots, lanes].set(new, mode="drop", wrap_negative_indices=False),
+        cut_states,
+        (env_states, True),
     )
-    return lanes, step._replace(rewards=jnp.where(active, step.rewards, 0), flags=flags)
-
-
-def _remember(cut_states: Any, slot: Array, cut: Array, env_states: Any) -> Any:
-    if cut_states is None:
-        return None
-    new = choose_lanes(cut, (env_states, cut), read_entry(cut_states, slot))
-    return write_entry(cut_states, new, slot)

@@ -11,7 +11,7 @@ from mcjax.algorithms.control_state import ControlState
 from mcjax.backend.batching import seldom
 from mcjax.core import Episodes, replace
 from mcjax.core.policies import under_policy
-from mcjax.core.rows import count_true
+from mcjax.core.rows import count_true, seldom_changed
 from mcjax.envs import Env
 from mcjax.estimation import Visits
 from mcjax.estimation.cuts import Cuts
@@ -53,14 +53,15 @@ def end_free_loops(
     if (before := state.news_age) is None:
         return state, episodes
 
-    def look() -> tuple[Array, Array]:
-        ages = age_of_news(before, episodes, policy)
+    def look(tables: tuple[Array, Array]) -> tuple[Array, Array]:
+        before, so_far = tables[0], replace(episodes, flags=tables[1])
+        ages = age_of_news(before, so_far, policy)
         # Few at first, since the states that lead to the loop get the same low returns.
         overdue = ages / (_STALE_NEWS * state.num_episodes.approximate() + 1) - 1
-        return ages, end_some(overdue, episodes)
+        return ages, end_some(overdue, so_far)
 
     possible = state.free_loops & (episodes.metrics.num_cut > 0)
-    ages, flags = seldom(possible, look, lambda: (before, episodes.flags))
+    ages, flags = seldom_changed(possible, look, (before, episodes.flags))
     return replace(state, news_age=ages), replace(episodes, flags=flags)
 
 
