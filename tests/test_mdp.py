@@ -8,7 +8,7 @@ import pytest
 import mcjax as mc
 from benchmarks.tasks import random_mdp
 from mcjax.core.draws import below, second_coordinate
-from mcjax.envs.alias import build_alias, draw_alias
+from mcjax.envs.alias import build_alias, draw_alias, pack_alias
 from tests.sampling_error import assert_frequencies
 
 
@@ -84,8 +84,10 @@ def test_an_impossible_outcome_is_not_drawn_at_the_edge_of_any_slot():
     probs = np.array([[0, 0.3, 0, 0.7, 0]])
     thresholds, outcomes = build_alias(probs)
     edges = np.arange(6)[:, None] * 2**32 // 5 + np.arange(-2, 3)
-    drawn = outcomes[draw_alias(thresholds, 0, 5, jnp.asarray(edges.astype(np.uint32)))]
-    assert set(drawn.ravel()) == {1, 3}
+    drawn = draw_alias(
+        pack_alias(thresholds, outcomes), 0, 5, jnp.asarray(edges.astype(np.uint32))
+    )[0]
+    assert set(drawn.ravel().tolist()) == {1, 3}
 
 
 def test_step_and_reset_follow_the_tables():

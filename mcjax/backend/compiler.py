@@ -73,3 +73,11 @@ def unrolled(steps: int) -> int:
 def apart[T](value: T) -> T:
     """Have the CPU work `value` out once, in a loop of its own. An accelerator gains by fusing."""
     return jax.lax.optimization_barrier(value) if on_cpu() else value
+
+
+def after(words: jax.Array, index: jax.Array) -> jax.Array:
+    """`index`, in a form that seems to need the `words`, whose highest bits are 0.
+
+    XLA compiles no loop whole for a CPU if it could read two large tables at the same time.
+    """
+    return index + (words >> 31) if on_cpu() else index

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mcjax.backend import compiler
 from mcjax.core.draws import below, lookup
 
 _FULL = 2**32
@@ -34,9 +35,29 @@ def build_alias(probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(mass, _FULL - 1).astype(np.uint32), outcomes.ravel()
 
 
-def draw_alias(thresholds: Array, row: Array | int, width: int, bits: Array) -> Array:
-    """Draw from a row, and return a position in the outcomes of `build_alias`."""
-    if width == 1:
-        return 2 * jnp.asarray(row, jnp.int32) + jnp.zeros(bits.shape, jnp.int32)
-    slot = row * width + below(bits, width)
-    return 2 * slot + (bits * np.uint32(width) >= lookup(thresholds, slot))
+def pack_alias(thresholds: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """A record of 32-bit words for each slot: its threshold, then each outcome's `columns`.
+
+    So a draw from a large table waits for memory once, however many columns it reads.
+    """
+    words = [column.view(np.uint32).reshape(len(thresholds), 2, -1) for column in columns]
+    first, second = ([part[:, outcome] for part in words] for outcome in (0, 1))
+    return np.hstack([thresholds[:, None], *first, *second])
+
+
+def unpack_alias(records: Array) -> tuple[Array, list[Array]]:
+    """Whether each outcome `[slot, 2]` can be drawn, and its words."""
+    possible = jnp.stack([records[:, 0] > 0, jnp.ones(len(records), bool)], -1)
+    return possible, list(jnp.unstack(records[:, 1:].reshape(len(records), 2, -1), axis=-1))
+
+
+def draw_alias(records: Array, row: Array | int, width: int, bits: Array) -> list[Array]:
+    """Draw from a row, and return the outcome's words. The first must be below 2^31."""
+    size, flat = records.shape[1], jnp.ravel(records)
+    place = jnp.broadcast_to(jnp.uint32(row) * (width * size), bits.shape)
+    if width > 1:
+        place = compiler.apart(place + jnp.uint32(below(bits, width)) * size)
+        place += jnp.uint32(bits * np.uint32(width) >= lookup(flat, place)) * (size // 2)
+    first = lookup(flat, place := compiler.apart(place + 1))
+    place = compiler.after(first, place)
+    return [first, *(lookup(flat, place + word) for word in range(1, size // 2))]

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from mcjax.backend import compiler, placement
 from mcjax.core import assign, checks, static, struct
-from mcjax.core.draws import fast_key, lookup, random_bits, second_coordinate
+from mcjax.core.draws import fast_key, random_bits, second_coordinate
 from mcjax.envs import tables
-from mcjax.envs.alias import draw_alias
+from mcjax.envs.alias import draw_alias, unpack_alias
 from mcjax.envs.arguments import Number
 from mcjax.envs.base import Env
 from mcjax.envs.tables import SHARED_ROWS, Derived, Outcomes
@@ -174,8 +174,7 @@ class MDP(Env):
         return self._move(second_coordinate(bits), pair)
 
     def _start(self, bits: Array) -> Array:
-        choice = draw_alias(self._derived.start_thresholds, 0, self.num_states, bits)
-        return lookup(self._derived.start_states, choice)
+        return jnp.int32(draw_alias(self._derived.starts, 0, self.num_states, bits)[0])
 
     def _reset_many(self, seed: Array, shape: tuple[int, int]) -> Array:
         def draw(every: int) -> Array:
@@ -194,21 +193,29 @@ class MDP(Env):
 
     def _outcomes(self) -> tuple[Array, Array, Array, Array]:
         """`[S, A, 2K]` each: whether it can happen, the next state, the reward, whether it ends."""
-        thresholds, links, rewards = self._derived[:3]
-        possible = jnp.stack([thresholds > 0, jnp.ones(thresholds.shape, bool)], -1)
-        columns = possible, links >> 1, rewards, links & 1 == 1
+        possible, words = unpack_alias(self._derived.moves)
+        columns = possible, *_outcome(*words)
         return jax.tree.map(lambda x: x.reshape(self.num_states, self.num_actions, -1), columns)
 
     def _move(self, bits: Array, pair: Array) -> tuple[Array, Array, Array]:
-        choice = draw_alias(self._derived.thresholds, pair, self.num_outcomes, bits)
-        link = lookup(self._derived.links, choice)
-        return link >> 1, lookup(self._derived.rewards, choice), (link & 1) == 1
+        return _outcome(*draw_alias(self._derived.moves, pair, self.num_outcomes, bits))
 
     def __repr__(self) -> str:
         return (
             f"{type(self).__name__}(states={self.num_states}, actions={self.num_actions}, "
             f"discount={self.discount}, max_steps={self.max_steps})"
         )
+
+
+def _outcome(link: Array, *reward: Array) -> tuple[Array, Array, Array]:
+    """The next state, the reward and whether the episode ends, from their 32-bit words."""
+    kept = jnp.result_type(float)
+    with jax.enable_x64(True):
+        if len(reward) == 1:
+            paid = lax.bitcast_convert_type(reward[0], jnp.float32)
+        else:
+            paid = lax.bitcast_convert_type(jnp.stack(reward, -1), jnp.float64)
+        return jnp.int32(link >> 1), paid.astype(kept), link & 1 == 1
 
 
 def follows_tables(env: Env) -> bool:

@@ -1,5 +1,6 @@
 """The tables of an `MDP`: checking them, and deriving on the host what the sampler needs."""
 
+import math
 from typing import NamedTuple
 
 import chex
@@ -10,10 +11,13 @@ lazy from scipy import sparse
 lazy from scipy.sparse import csgraph
 
 from mcjax.core import checks
-from mcjax.envs.alias import build_alias
+from mcjax.envs.alias import build_alias, pack_alias
 
 # A lane that cannot begin two episodes within this many rows needs only one start for them.
 SHARED_ROWS = 4
+
+# A place in the alias tables must fit 32 bits.
+MAX_OUTCOMES = 2**29
 
 
 class Outcomes(NamedTuple):
@@ -30,11 +34,10 @@ class Outcomes(NamedTuple):
 class Derived(NamedTuple):
     """Alias tables and the kinds of state."""
 
-    thresholds: chex.Array  # [S * A * K]
-    links: chex.Array  # [S * A * K * 2], twice the next state, plus 1 if the outcome terminates
-    rewards: chex.Array  # [S * A * K * 2]
-    start_thresholds: chex.Array  # [S]
-    start_states: chex.Array  # [S * 2]
+    # [S * A * K, word]. An outcome has its link and its reward. The link is twice the next state,
+    # plus 1 if the outcome terminates.
+    moves: chex.Array
+    starts: chex.Array  # [S, word]
     only_start: chex.Array  # [], the start state if there is just one, else -1
     never_brief: chex.Array  # [], whether every episode has at least SHARED_ROWS steps
     live: chex.Array  # [S]
@@ -47,6 +50,11 @@ def check_shapes(outcomes: Outcomes) -> None:
     shape = outcomes.probs.shape
     if len(shape) != 3 or 0 in shape:
         raise ValueError(f"probs has shape {shape}; it must be [states, actions, outcomes].")
+    if (size := math.prod(shape)) > MAX_OUTCOMES:
+        raise ValueError(
+            f"probs lists {size:,} outcomes, above the limit of {MAX_OUTCOMES:,}: write the task "
+            "as a step function."
+        )
     for name in ("next_states", "rewards", "terminated"):
         checks.check_shape(name, getattr(outcomes, name), shape, "[states, actions, outcomes]")
     checks.check_shape("start_probs", outcomes.start_probs, shape[:1], "[states]")
@@ -92,13 +100,13 @@ def derive(outcomes: Outcomes, dtype: np.dtype) -> Derived:
             f"action_mask leaves no legal action in state {np.argmax(stuck)}, which episodes "
             "reach: allow one, or mark the outcomes that lead there as terminated."
         )
+    links = (2 * outcomes.next_states + outcomes.terminated).astype(np.int32, copy=False)
     thresholds, choices = build_alias(outcomes.probs.reshape(-1, outcomes.probs.shape[-1]))
+    columns = (column.ravel()[choices] for column in (links, outcomes.rewards.astype(dtype)))
     starts = np.flatnonzero(outcomes.start_probs)
     return Derived(
-        thresholds,
-        (2 * outcomes.next_states + outcomes.terminated).ravel()[choices],
-        outcomes.rewards.astype(dtype).ravel()[choices],
-        *build_alias(outcomes.start_probs[None]),
+        pack_alias(thresholds, *columns),
+        pack_alias(*build_alias(outcomes.start_probs[None])),
         np.int32(starts[0] if len(starts) == 1 else -1),
         _never_brief(outcomes),
         live,
@@ -116,8 +124,7 @@ def derive_when_known(outcomes: Outcomes) -> Derived:
     dtype, shape = jnp.result_type(float), outcomes.probs.shape
     ones, starts = np.ones(shape), np.ones(shape[0]) / shape[0]
     stand_in = Outcomes(ones / shape[2], 0 * ones, ones, ones, starts, ones[..., 0])
-    spoiled = derive(clean(stand_in), dtype)
-    spoiled.rewards[:] = np.nan
+    spoiled = derive(clean(stand_in)._replace(rewards=np.nan * ones), dtype)
 
     def on_host(known: Outcomes) -> Derived:
         try:

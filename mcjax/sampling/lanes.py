@@ -106,12 +106,11 @@ def sample(
     num_rows, lanes, tally, steps, cut_states, finds = _fill(seeds, actor, owed, layout)
     steps = Transitions._make(column.reshape(layout.rows, layout.lanes) for column in steps)
 
-    # Looking for a fault takes a pass over the whole buffer.
     gain, tails = tally.gain.sum(), None
-    fault = actor.fault | batching.seldom(
-        jnp.isnan(gain), lambda: actor.first_fault(steps), Fault.of
-    )
-    steps, fault = compiler.apart((steps, fault))  # or XLA copies the flags before changing them
+    # Looking for a fault takes a pass over the whole buffer.
+    fault = batching.seldom(jnp.isnan(gain), lambda: actor.first_fault(steps), Fault.of)
+    # The search goes first, or XLA would copy the flags for it before an algorithm changes them.
+    steps, fault = compiler.apart((steps, actor.fault | fault))
     if actor.behavior.follow_tails:
         env_states, cut = cut_states
         tails, fault = follow_tails(seeds[0, 7], actor, env_states, cut, layout.block, fault)
@@ -260,7 +259,7 @@ def _flags(actor: Actor, age: Array, terminated: Array) -> Array:
 
 
 def _remember(cut_states: Any, actor: Actor, first: Array, env_states: Any, flags: Array) -> Any:
-    """Keep the `env_states` `[row, lane]` after the cuts of the block that begins at row `first`."""
+    """Keep the `env_states` `[row, lane]` after the cuts of a block that begins at row `first`."""
     rows, lanes = (lax.broadcasted_iota(jnp.int32, flags.shape, axis) for axis in (0, 1))
     slots = lax.div(first + rows, jnp.int32(actor.env.max_steps))
     slots = jnp.where(flags & CUT, slots, len(cut_states[1]))
