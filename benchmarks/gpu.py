@@ -117,7 +117,7 @@ def count_kernels():
 
     for env, tables in ((lake(),) * 2, (meadow.Meadow(), meadow.tables())):
         uniform = mc.Prediction(mc.uniform_policy(tables.legal_actions))
-        for algorithm, runs in ((uniform, 1), (mc.OnPolicyControl(), 2048)):
+        for algorithm, runs in ((uniform, 1), (mc.OnPolicyControl(), sizes.ACCELERATOR_GROUP_RUNS)):
             print(f"\n{type(algorithm).__name__} on {type(env).__name__}, {runs:,} at once")
             keys = jax.random.split(jax.random.key(0), runs)
             print(*kernels.outline(kernels.compile_for_h100(learn, keys, env, algorithm)), sep="\n")

@@ -8,11 +8,11 @@ from mcjax.algorithms.off_policy_prediction import OffPolicyPrediction
 from mcjax.algorithms.on_policy_control import OnPolicyControl
 from mcjax.algorithms.prediction import Prediction
 from mcjax.algorithms.protocol import Algorithm, Traits
+from mcjax.backend.batching import only_if
 from mcjax.core import Labels, Step, Trajectory, schedules, static, struct
 from mcjax.core.episodes import Episode, Episodes
 from mcjax.core.policies import epsilon_greedy, greedy, uniform_policy
 from mcjax.core.returns import returns
-from mcjax.core.rows import only_if
 from mcjax.envs import MDP, Env
 from mcjax.envs.check import check_env
 from mcjax.envs.gymnasium import from_gymnasium

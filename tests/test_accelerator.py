@@ -100,10 +100,11 @@ def test_a_rare_branch_is_taken_only_if_some_run_needs_it():
 def test_episodes_are_dealt_to_idle_lanes_first(count):
     rng = np.random.default_rng(count)
     busy, waiting = rng.random(count) < 0.5, rng.integers(0, 3, count)
-    before = lanes.Lanes(None, jnp.int32(busy + waiting), jnp.int32(busy), None, None)
     dealt = np.zeros(count, int)
     np.add.at(dealt, np.resize(np.argsort(busy, kind="stable"), waiting.sum()), 1)
-    assert_array_equal(lanes._share_again(before).owed, busy + dealt)
+    assert_array_equal(
+        lanes._share_again(jnp.int32(busy + waiting), jnp.asarray(busy)), busy + dealt
+    )
 
 
 def test_small_work_goes_to_the_host_unless_the_user_has_placed_it():

@@ -90,6 +90,23 @@ def test_an_impossible_outcome_is_not_drawn_at_the_edge_of_any_slot():
     assert set(drawn.ravel().tolist()) == {1, 3}
 
 
+@pytest.mark.parametrize(("built_wide", "used_wide"), [(True, True), (True, False), (False, True)])
+def test_a_reward_keeps_all_the_digits_that_both_modes_have(built_wide, used_wide):
+    reward = -1 / 3
+    with jax.enable_x64(built_wide):
+        env = mc.MDP([[[0.0, 1.0]]], [[[0, 0]]], [[[5, reward]]], [[[False, True]]], [1.0])
+    with jax.enable_x64(used_wide):
+        _, paid, ended = env.step(jax.random.key(0), 0, 0)
+    assert ended
+    assert float(paid) == (reward if built_wide and used_wide else float(np.float32(reward)))
+
+
+def test_too_many_outcomes_are_refused_before_they_are_read():
+    huge = np.broadcast_to(np.float64(0), (2**20, 2**5, 2**5))
+    with pytest.raises(ValueError, match="1,073,741,824 outcomes, above the limit"):
+        mc.MDP(huge, huge, huge, huge, np.ones(2**20))
+
+
 def test_step_and_reset_follow_the_tables():
     env = random_mdp(0)
     next_states, rewards, terminated = sample_steps(env, 4, 2)

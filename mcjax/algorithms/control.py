@@ -15,9 +15,9 @@ from mcjax.algorithms.aids.loops import leave_loops
 from mcjax.algorithms.control_state import ControlState
 from mcjax.algorithms.protocol import Algorithm, Traits
 from mcjax.backend import compiler, sizes
+from mcjax.backend.batching import only_if
 from mcjax.core import Episodes, Metrics, assign, checks, replace, unguarded
 from mcjax.core.policies import as_policy
-from mcjax.core.rows import only_if
 from mcjax.core.schedules import Schedule, as_schedule
 from mcjax.diagnosis import Audit, Readings, control_signs
 from mcjax.envs import Env

@@ -20,8 +20,9 @@ from mcjax.algorithms.aids import cut_episodes
 from mcjax.algorithms.aids.forgetting import forget, smooth
 from mcjax.algorithms.control import NO_AIDS, Control
 from mcjax.algorithms.control_state import ControlState
+from mcjax.backend.batching import only_if
 from mcjax.core import Episodes, Step, Trajectory, replace, static, struct
-from mcjax.core.rows import only_if, read_entry
+from mcjax.core.rows import read_entry
 from mcjax.core.schedules import Schedule, value_at
 from mcjax.envs import Env
 from mcjax.estimation import Table, add_return, add_returns, argmax_at, find_visits, learn_in_order

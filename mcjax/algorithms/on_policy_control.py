@@ -21,9 +21,10 @@ from mcjax.algorithms.aids.forgetting import forget, smooth
 from mcjax.algorithms.aids.warm_starts import SHRINKING_EPSILON, remember_states, warm_starts
 from mcjax.algorithms.control import NO_AIDS, NO_WARM_UP, Control
 from mcjax.algorithms.control_state import ControlState
+from mcjax.backend.batching import only_if
 from mcjax.core import Episodes, Step, Trajectory, assign, replace, static, struct
 from mcjax.core.policies import uniform_policy
-from mcjax.core.rows import only_if, read_entry
+from mcjax.core.rows import read_entry
 from mcjax.core.schedules import Schedule, as_schedule, value_at
 from mcjax.envs import Env
 from mcjax.estimation import Table, add_return, add_returns, argmax_at, find_visits, learn_in_order

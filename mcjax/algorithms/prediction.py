@@ -18,9 +18,10 @@ from jax.typing import ArrayLike
 
 from mcjax.algorithms import checking
 from mcjax.algorithms.protocol import Algorithm, Traits
+from mcjax.backend.batching import only_if
 from mcjax.core import Count, Episodes, Metrics, assign, checks, replace, static, struct
 from mcjax.core.policies import as_policy
-from mcjax.core.rows import only_if, read_entry
+from mcjax.core.rows import read_entry
 from mcjax.core.schedules import Schedule, as_schedule, value_at
 from mcjax.core.trajectory import Step, Trajectory
 from mcjax.diagnosis import prediction_signs

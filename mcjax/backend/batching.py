@@ -1,4 +1,4 @@
-"""Loops and branches for many runs at once.
+"""Loops and branches that suit the device, and many runs at once.
 
 Under `vmap`, a branch whose condition differs between runs takes both ways, and such a loop copies
 its whole state at each turn. So a CPU takes the runs in turn, and on an accelerator they agree.
@@ -10,8 +10,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jax.typing import ArrayLike
 
 from mcjax.backend.placement import on_cpu
 
@@ -33,6 +35,26 @@ def seldom[T](condition: Array, compute: Callable[[], T], otherwise: Callable[[]
         return jax.tree.map(lambda *both: jnp.where(condition, *both), compute(), otherwise())
 
     return lax.cond(in_any_run(condition), compute if on_cpu() else for_some, otherwise)
+
+
+def only_if[T](condition: ArrayLike, change: Callable[[T], T], tables: T) -> T:
+    """`change(tables)` if `condition` holds, and else `tables`. Unlike `lax.cond`, no copy."""
+    if isinstance(condition, bool | np.bool):
+        return change(tables) if condition else tables
+    once = lambda loop: (False, change(loop[1]))  # noqa: E731
+    return lax.while_loop(lambda loop: loop[0], once, (condition, tables))[1]
+
+
+def skippable[T](needed: ArrayLike, change: Callable[[T], T], tables: T) -> T:
+    """`change(tables)`, which a CPU skips unless `needed`. An accelerator would wait to choose."""
+    return only_if(needed, change, tables) if on_cpu() else change(tables)
+
+
+def seldom_changed[T](condition: Array, change: Callable[[T], T], tables: T) -> T:
+    """`seldom` for a change to large `tables`, which a CPU then does not copy."""
+    if on_cpu():
+        return only_if(condition, change, tables)
+    return seldom(condition, lambda: change(tables), lambda: tables)
 
 
 @custom_vmap

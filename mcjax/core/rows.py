@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from mcjax.backend import batching, compiler, placement
+from mcjax.backend import compiler, placement
 from mcjax.core.pytree import assign, static, struct
 
 BLOCK_ROWS = 64
@@ -66,14 +66,17 @@ def divide_up(count: ArrayLike, size: int) -> Array:
     return lax.div(jnp.int32(count) + (size - 1), jnp.int32(size))
 
 
-def flat(arrays: Any) -> Any:
+def _flat(arrays: Any) -> Any:
     """Row after row. A CPU copies and fills such arrays with vectors, but not short rows."""
     return jax.tree.map(jnp.ravel, arrays)
 
 
 def blank(shapes: Any, traced: Array) -> Any:
-    """Flat zeros, as many as arrays of these `shapes` hold."""
-    # XLA would copy zeros that are constant, or equal to others. These it writes in place.
+    """Flat zeros, as many as arrays of these `shapes` hold.
+
+    XLA would copy zeros that are constant, or equal to others. These seem to depend on the array
+    `traced`, so it writes them in place.
+    """
     zeros, _ = compiler.apart((jax.tree.map(lambda x: jnp.zeros((), x.dtype), shapes), traced))
     filled = jax.tree.map(lambda x, zero: jnp.full(x.size, zero), shapes, zeros)
     return compiler.apart(filled)
@@ -86,11 +89,11 @@ def read_block(arrays: Any, number: Array, num_blocks: int) -> Any:
         size = array.size // num_blocks
         return lax.dynamic_slice_in_dim(array, jnp.uint32(number * size), size)
 
-    return as_arrays(jax.tree.map(read, flat(arrays)))
+    return as_arrays(jax.tree.map(read, _flat(arrays)))
 
 
 def write_block(arrays: Any, block: Any, number: Array) -> Any:
-    """Into flat `arrays`."""
+    """Put a `block` of rows into flat `arrays`, as their part of that `number`."""
 
     def write(arrays: Any, part: Any, number: Array) -> Any:
         def put(array: Array, new: Array) -> Array:
@@ -101,7 +104,7 @@ def write_block(arrays: Any, block: Any, number: Array) -> Any:
     def write_half(half: Array, arrays: Any) -> Any:
         return write(arrays, read_block(block, half, 2), 2 * number + half)
 
-    block, (first, *others) = flat(block), jax.tree.leaves(block)
+    block, (first, *others) = _flat(block), jax.tree.leaves(block)
     if not (others and placement.on_cpu()) or len(first) % 2:
         return write(arrays, block, number)
     # XLA compiles no loop whole that writes several large arrays, unless it does little else.
@@ -136,26 +139,6 @@ def _corner(index: tuple[Array, ...], leaf: Array) -> list[ArrayLike]:
     return [*map(jnp.uint32, index), *[np.uint32(0)] * (leaf.ndim - len(index))]
 
 
-def only_if[T](condition: ArrayLike, change: Callable[[T], T], tables: T) -> T:
-    """`change(tables)` if `condition` holds, and else `tables`. Unlike `lax.cond`, no copy."""
-    if isinstance(condition, bool | np.bool):
-        return change(tables) if condition else tables
-    once = lambda loop: (False, change(loop[1]))  # noqa: E731
-    return lax.while_loop(lambda loop: loop[0], once, (condition, tables))[1]
-
-
-def skippable[T](needed: ArrayLike, change: Callable[[T], T], tables: T) -> T:
-    """`change(tables)`, which a CPU skips unless `needed`. An accelerator would wait to choose."""
-    return only_if(needed, change, tables) if placement.on_cpu() else change(tables)
-
-
-def seldom_changed[T](condition: Array, change: Callable[[T], T], tables: T) -> T:
-    """`batching.seldom` for a change to large `tables`, which a CPU then does not copy."""
-    if placement.on_cpu():
-        return only_if(condition, change, tables)
-    return batching.seldom(condition, lambda: change(tables), lambda: tables)
-
-
 def fold_blocks(
     add: Callable[[Any, Any], Any], total: Any, arrays: Any, blocks: tuple[Any, Any]
 ) -> Any:
@@ -170,6 +153,11 @@ def count_true(column: Column, num_rows: Any) -> Array:
     return fold_blocks(
         lambda total, block: total + block.sum(dtype=jnp.int32), zero, column, blocks
     )
+
+
+def any_true(column: Column, num_rows: Any) -> Array:
+    """An accelerator reads the unused rows too, which must be false, so as not to wait."""
+    return count_true(column, num_rows) > 0 if placement.on_cpu() else as_arrays(column).any()
 
 
 def scan_rows(
@@ -188,14 +176,11 @@ def scan_rows(
     if num_rows is None:
         return scan(carry, arrays)[1]
     size, blocks = block_rows(arrays), count_blocks(arrays, num_rows)
-
-    shapes = jax.eval_shape(scan, carry, arrays)[1]
-    _, *row = jax.tree.leaves(arrays)[0].shape
-    room = len(jax.tree.leaves(arrays)[0]) // size
+    shapes, (rows, *row) = jax.eval_shape(scan, carry, arrays)[1], jax.tree.leaves(arrays)[0].shape
 
     def one_block(done: Array, loop: Any) -> Any:
         number = blocks - 1 - done if reverse else done
-        block = compiler.apart(read_block(arrays, number, room))
+        block = compiler.apart(read_block(arrays, number, rows // size))
         carry, outputs = scan(loop[0], jax.tree.map(lambda x: x.reshape(size, *row), block))
         return carry, write_block(loop[1], outputs, number)
 

@@ -14,64 +14,15 @@ from jax import Array, lax
 from mcjax.backend import batching, compiler, placement
 from mcjax.core import Count, Fault
 from mcjax.core.draws import random_bits
-from mcjax.core.episodes import (
-    ACTIVE,
-    CUT,
-    FIRST,
-    GOES_ON,
-    LAST,
-    OPEN,
-    TERMINATED,
-    Episodes,
-    Metrics,
-)
-from mcjax.core.rows import blank, divide_up, read_entry, skippable, write_block, write_entry
+from mcjax.core.episodes import ACTIVE, CUT, Episodes, Metrics
+from mcjax.core.rows import blank, divide_up, read_entry, write_block, write_entry
 from mcjax.sampling import lookout
-from mcjax.sampling.actor import (
-    ACT_UNIFORMLY,
-    FAULTY,
-    FOLLOW_TARGET,
-    Actor,
-    Noise,
-    Transitions,
-    choose_lanes,
-)
-from mcjax.sampling.behavior import MOST_LEAST_STEPS, WarmStarts
+from mcjax.sampling.actor import Actor, Noise, Transitions, choose_lanes
+from mcjax.sampling.behavior import WarmStarts
 from mcjax.sampling.layout import Layout
-from mcjax.sampling.starting import Start, block_of_starts
+from mcjax.sampling.starting import block_of_starts
+from mcjax.sampling.stepping import Lanes, Tally, step_lanes
 from mcjax.sampling.tails import follow_tails
-
-# Bits of the flags that only this file reads: the lane is in an episode, and this is its last row.
-_RUNS, _STOPS = 2048, 4096
-
-
-class Lanes(NamedTuple):
-    """The sampler's carry. Fields are `[lane]`."""
-
-    env_states: Any
-    owed: Array  # episodes still to finish
-    age: Array  # steps of the current episode
-    on_target: Array | None  # whether the current episode follows the target
-
-
-class Tally(NamedTuple):
-    """What each lane has sampled. Fields are `[lane]`."""
-
-    fade: Array  # the discount of the next reward
-    gain: Array  # the sum of the episodes' returns, or NaN after a fault
-    steps: Array
-    unrecorded_steps: Array
-    cuts: Array
-
-    def add(self, discount: Array, step: Transitions) -> Tally:
-        recorded, fade = step.flags & ACTIVE != 0, jnp.where(step.flags & FIRST, 1, self.fade)
-        return Tally(
-            fade * discount,
-            jnp.where(step.flags & FAULTY, jnp.nan, self.gain + fade * step.rewards),
-            self.steps + recorded,
-            self.unrecorded_steps + (step.flags & GOES_ON != 0),
-            self.cuts + (step.flags & CUT != 0),
-        )
 
 
 class Filling(NamedTuple):
@@ -149,11 +100,11 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
 
     def going(loop: Filling) -> Array:
         row, lanes, *_ = loop
-        return (row < layout.rows) & batching.in_any_run(_active(lanes, row < layout.window).any())
+        return (row < layout.rows) & batching.in_any_run(lanes.active(row < layout.window).any())
 
     def sample_block(loop: Filling) -> Filling:
         row, lanes, tally, steps, cut_states, finds = loop
-        number = jnp.int32(jnp.uint32(row) // layout.block)
+        number = lax.div(row, jnp.int32(layout.block))
         words = read_entry(seeds, number)
         starts, begin = block_of_starts(actor, words[3:6], shape)
 
@@ -162,24 +113,25 @@ def _fill(seeds: Array, actor: Actor, owed: Array, layout: Layout) -> Filling:
             start = begin(drawn, noise, before.owed, before.age == 0)
             acting = choose_lanes(before.age == 0, start.env_states, before.env_states)
             lanes = before._replace(env_states=acting)
-            lanes, taken = _step(actor, lanes, row + noise.row < layout.window, noise, start)
+            lanes, taken = step_lanes(actor, lanes, row + noise.row < layout.window, noise, start)
             if find is not None:
                 both = acting, lanes.env_states
                 find = lookout.watch(find, actor, words[6], noise.row, layout.block, both, taken)
             return (lanes, tally.add(actor.discount, taken), find), (taken, lanes.env_states)
 
-        turn = number & lookout.FINDS_A_LANE - 1
+        turn = lax.rem(number, jnp.int32(lookout.FINDS_A_LANE))
         first = lanes, tally, read_entry(finds, turn)
         given = Noise.of_block(words, shape), starts
         last, (block, reached) = lax.scan(step, first, given, unroll=compiler.unrolled(8))
         lanes, tally, find = last
         if cut_states is not None:
             keep = partial(_remember, actor=actor, first=row, env_states=reached, flags=block.flags)
-            cut_states = skippable((tally.cuts > loop.tally.cuts).any(), keep, cut_states)
+            cut_states = batching.skippable((tally.cuts > loop.tally.cuts).any(), keep, cut_states)
         # A whole layout has room only for even shares, and starts in turn are numbered by them.
         if not layout.is_whole and getattr(actor.behavior.starts, "turn", None) is None:
-            may_idle = layout.lanes <= 32 or lanes.owed.min() <= layout.block  # few cost little
-            owed = skippable(may_idle, partial(_share_again, busy=lanes.age > 0), lanes.owed)
+            # It matters only if a lane could run out, but with few lanes asking saves nothing.
+            needed = layout.lanes <= 32 or lanes.owed.min() <= layout.block
+            owed = batching.skippable(needed, partial(_share_again, busy=lanes.age > 0), lanes.owed)
             lanes = lanes._replace(owed=owed)
         steps, finds = write_block(steps, block, number), write_entry(finds, find, turn)
         return Filling(row + layout.block, lanes, tally, steps, cut_states, finds)
@@ -208,10 +160,6 @@ def _empty(actor: Actor, owed: Array, layout: Layout) -> Filling:
     return Filling(jnp.int32(0), lanes, tally, steps, cuts, finds)
 
 
-def _active(lanes: Lanes, may_start: Array) -> Array:
-    return jnp.minimum(lanes.owed, lanes.age + may_start) > 0
-
-
 def _share_again(owed: Array, busy: Array) -> Array:
     """Deal out the episodes that have not begun, to idle lanes first, so that all end together."""
     order = jnp.arange(len(owed), dtype=jnp.int32)
@@ -223,39 +171,6 @@ def _share_again(owed: Array, busy: Array) -> Array:
         rank = jnp.where(busy, idle[-1] + order - idle, idle - 1)
     each, extra = jnp.divmod((owed - busy).sum(dtype=jnp.int32), len(order))
     return busy + each + (rank < extra)
-
-
-def _step(
-    actor: Actor, lanes: Lanes, may_start: Array, noise: Noise, start: Start
-) -> tuple[Lanes, Transitions]:
-    """One step of all lanes. Idle ones keep restarting, so none steps on from a terminal state."""
-    behavior, mode, on_target = actor.behavior, start.mode, lanes.on_target
-    if on_target is not None:
-        on_target &= lanes.age > 0
-        mode = jnp.where(on_target, FOLLOW_TARGET, mode)
-        on_target |= mode == ACT_UNIFORMLY
-    if behavior.least_steps is not None and behavior.target is not None:
-        mode = jnp.where(lanes.age < actor.env.max_steps, mode, FOLLOW_TARGET)
-
-    env_states, step, terminated = actor.step(noise, lanes.env_states, mode, start.actions)
-
-    flags = step.flags | _flags(actor, lanes.age + 1, terminated)
-    flags = compiler.apart(jnp.int32(jnp.where(_active(lanes, may_start), flags, 0)))
-    age = jnp.where(flags & (_RUNS | _STOPS) == _RUNS, lanes.age + 1, 0)
-    lanes = Lanes(env_states, lanes.owed - (flags & _STOPS != 0), age, on_target)
-    return lanes, step._replace(rewards=jnp.where(flags, step.rewards, 0), flags=flags)
-
-
-def _flags(actor: Actor, age: Array, terminated: Array) -> Array:
-    """Those of an episode's step number `age`. A CPU chooses numbers faster than booleans."""
-    max_steps, least = actor.env.max_steps, actor.behavior.least_steps
-    recorded = ACTIVE | FIRST * (age == 1)
-    recorded |= jnp.where(terminated, TERMINATED, CUT * (age == max_steps))
-    if least is None:
-        return _RUNS | recorded | _STOPS * (recorded & LAST != 0)
-    length = jnp.maximum(jnp.minimum(least, MOST_LEAST_STEPS).astype(jnp.int32), max_steps)
-    onward = jnp.where(age < length, GOES_ON * (age >= max_steps), OPEN | _STOPS)
-    return _RUNS | recorded * (age <= max_steps) | jnp.where(terminated, _STOPS, onward)
 
 
 def _remember(cut_states: Any, actor: Actor, first: Array, env_states: Any, flags: Array) -> Any:

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mcjax.backend import compiler
+from mcjax.backend.batching import only_if
 from mcjax.core import Count, Step, Trajectory, checks
 from mcjax.core.draws import below, fast_key, key_words, random_bits
 from mcjax.core.episodes import ACTIVE, TERMINATED, Metrics
 from mcjax.core.faults import TAIL_LIMIT, Cause, Fault
 from mcjax.core.policies import uniform_policy
 from mcjax.core.pytree import cast_like
-from mcjax.core.rows import only_if, read_entry, write_entry
+from mcjax.core.rows import read_entry, write_entry
 from mcjax.sampling.actor import BAD_START, FAULTY, Actor, Noise, Transitions, choose_lanes
 from mcjax.sampling.behavior import WarmStarts
 from mcjax.sampling.entering import none_entered, way_in

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from mcjax.algorithms.control_state import ControlState
-from mcjax.backend.batching import seldom
+from mcjax.backend.batching import seldom, seldom_changed
 from mcjax.core import Episodes, replace
 from mcjax.core.policies import under_policy
-from mcjax.core.rows import count_true, seldom_changed
+from mcjax.core.rows import any_true
 from mcjax.envs import Env
 from mcjax.estimation import Visits
 from mcjax.estimation.cuts import Cuts
@@ -78,7 +78,7 @@ def note_debts(
 
     def has_guesses() -> Array:
         guessed = episodes.where_left_open(~state.q.has_weight.any(-1))
-        return count_true(guessed, episodes.num_rows) > 0
+        return any_true(guessed, episodes.num_rows)
 
     any_cut, large = episodes.metrics.num_cut > 0, _is_farsighted(state.discount)
     return seldom(
