@@ -76,8 +76,8 @@ def apart[T](value: T) -> T:
 
 
 def after(words: jax.Array, index: jax.Array) -> jax.Array:
-    """`index`, in a form that seems to need the `words`, whose highest bits are 0.
+    """`index`, in a form that seems to need the `words`, which are never negative.
 
     XLA compiles no loop whole for a CPU if it could read two large tables at the same time.
     """
-    return index + (words >> 31) if on_cpu() else index
+    return index + (words < 0) if on_cpu() else index

@@ -40,24 +40,25 @@ def pack_alias(thresholds: np.ndarray, *columns: np.ndarray) -> np.ndarray:
 
     So a draw from a large table waits for memory once, however many columns it reads.
     """
-    words = [column.view(np.uint32).reshape(len(thresholds), 2, -1) for column in columns]
+    words = [column.view(np.int32).reshape(len(thresholds), 2, -1) for column in columns]
     first, second = ([part[:, outcome] for part in words] for outcome in (0, 1))
-    return np.hstack([thresholds[:, None], *first, *second])
+    return np.hstack([thresholds.view(np.int32)[:, None], *first, *second])
 
 
 def unpack_alias(records: Array) -> tuple[Array, list[Array]]:
     """Whether each outcome `[slot, 2]` can be drawn, and its words."""
-    possible = jnp.stack([records[:, 0] > 0, jnp.ones(len(records), bool)], -1)
+    possible = jnp.stack([records[:, 0] != 0, jnp.ones(len(records), bool)], -1)
     return possible, list(jnp.unstack(records[:, 1:].reshape(len(records), 2, -1), axis=-1))
 
 
 def draw_alias(records: Array, row: Array | int, width: int, bits: Array) -> list[Array]:
-    """Draw from a row, and return the outcome's words. The first must be below 2^31."""
+    """Draw from a row, and return the outcome's words. The first must not be negative."""
     size, flat = records.shape[1], jnp.ravel(records)
     place = jnp.broadcast_to(jnp.uint32(row) * (width * size), bits.shape)
     if width > 1:
         place = compiler.apart(place + jnp.uint32(below(bits, width)) * size)
-        place += jnp.uint32(bits * np.uint32(width) >= lookup(flat, place)) * (size // 2)
+        is_second = bits * np.uint32(width) >= jnp.uint32(lookup(flat, place))
+        place += jnp.uint32(is_second) * (size // 2)
     first = lookup(flat, place := compiler.apart(place + 1))
     place = compiler.after(first, place)
     return [first, *(lookup(flat, place + word) for word in range(1, size // 2))]

@@ -174,7 +174,7 @@ class MDP(Env):
         return self._move(second_coordinate(bits), pair)
 
     def _start(self, bits: Array) -> Array:
-        return jnp.int32(draw_alias(self._derived.starts, 0, self.num_states, bits)[0])
+        return draw_alias(self._derived.starts, 0, self.num_states, bits)[0]
 
     def _reset_many(self, seed: Array, shape: tuple[int, int]) -> Array:
         def draw(every: int) -> Array:
@@ -215,7 +215,7 @@ def _outcome(link: Array, *reward: Array) -> tuple[Array, Array, Array]:
             paid = lax.bitcast_convert_type(reward[0], jnp.float32)
         else:
             paid = lax.bitcast_convert_type(jnp.stack(reward, -1), jnp.float64)
-        return jnp.int32(link >> 1), paid.astype(kept), link & 1 == 1
+        return link >> 1, paid.astype(kept), link & 1 == 1
 
 
 def follows_tables(env: Env) -> bool:

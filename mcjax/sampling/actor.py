@@ -150,15 +150,14 @@ class Actor:
 
     def _choose(self, bits: Array, rows: Array) -> Array:
         """A branch-free binary search for the last action whose threshold the draw reaches."""
-        first = place = rows * self.env.num_actions
+        first = place = jnp.uint32(rows * self.env.num_actions)
         remaining = self.env.num_actions
         while remaining > 1:
             half = remaining // 2
-            place = jnp.where(
-                bits >> 1 >= lookup(self._thresholds, place + half), place + half, place
-            )
+            middle = compiler.apart(place + half)
+            place = jnp.where(bits >> 1 >= lookup(self._thresholds, middle), middle, middle - half)
             remaining -= half
-        return place - first
+        return jnp.int32(place - first)
 
     def first_fault(self, steps: Transitions) -> Fault:
         """The earliest faulty step among `steps` `[time, lane]`."""

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mcjax.backend import compiler
 from mcjax.core.draws import below
 from mcjax.core.episodes import ACTIVE, GOES_ON, OPEN, TERMINATED, Sightings
 from mcjax.sampling.actor import UNIFORM, Actor, Transitions, choose_lanes
@@ -42,8 +43,8 @@ def watch(
         (step.flags & (ACTIVE | GOES_ON | OPEN) != 0) & (step.flags & TERMINATED == 0),
         step.flags & (ACTIVE | UNIFORM) == ACTIVE,  # a warm start would only pick itself again
     )
-    numbers = jnp.where(after, step.next_states, step.states)
-    is_new = starts.reached.lacks(numbers, actor.env.num_states)
+    numbers = compiler.apart(jnp.uint32(jnp.where(after, step.next_states, step.states)))
+    is_new = starts.reached.lacks(jnp.int32(numbers), actor.env.num_states)
     merit = jnp.int32(usable * jnp.where(is_new, 2, row <= below(bits, rows)))
     env_states = jax.tree.map(lambda old, new: jnp.where(after, new, old), *both)
     return choose_lanes(merit >= jnp.maximum(find.merit, 1), Finds(env_states, merit), find)
