@@ -20,6 +20,15 @@ def random_mdp(seed, states=6, actions=3, outcomes=4, stop=0.2, **options):
     return mc.MDP(probs, next_states, rewards, terminated, np.full(states, 1 / states), **options)
 
 
+def merged(episodes, count):
+    """The log that shows each `count` neighbouring states as one, and has no probabilities."""
+    steps = episodes.steps()
+    states, last_states = steps.states // count, steps.last_states // count
+    return mc.Episodes.from_arrays(
+        *steps._replace(states=states, last_states=last_states, behavior_probs=None)
+    )
+
+
 def icu_sepsis():
     """ICU-Sepsis (Choudhary, Gupta and Thomas, 2024; MIT) and the clinicians' policy."""
     env = mc.envs.ICUSepsis()

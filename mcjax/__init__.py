@@ -19,8 +19,10 @@ from mcjax.envs.gymnasium import from_gymnasium
 from mcjax.estimation import Table, add_return, add_returns
 from mcjax.estimation.importance import importance_ratios, importance_returns
 from mcjax.estimation.table import sample_average_update, weighted_update
+from mcjax.evaluation.compare import Comparison, compare
 from mcjax.evaluation.evaluate import evaluate
 from mcjax.evaluation.fit import Fit, fit
+from mcjax.evaluation.planning import Planning
 from mcjax.evaluation.report import Estimate, Report
 from mcjax.exact import Solution, exact_values, solve
 from mcjax.logs.collect import collect
@@ -42,6 +44,7 @@ __all__ = [
     "MDP",
     "Algorithm",
     "Behavior",
+    "Comparison",
     "Curve",
     "Env",
     "Episode",
@@ -56,6 +59,7 @@ __all__ = [
     "OffPolicyControl",
     "OffPolicyPrediction",
     "OnPolicyControl",
+    "Planning",
     "Policy",
     "Prediction",
     "Report",
@@ -70,6 +74,7 @@ __all__ = [
     "add_returns",
     "check_env",
     "collect",
+    "compare",
     "envs",
     "epsilon_greedy",
     "evaluate",

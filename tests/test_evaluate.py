@@ -237,7 +237,7 @@ def test_memory_follows_the_rows_and_not_the_longest_episode():
         {"confidence": 1},
         {"return_range": (1, 0)},
         {"num_resamples": 10**9},
-        {"estimator": "model"},
+        {"estimator": "best"},
     ],
 )
 def test_bad_options_are_named(options):

@@ -39,3 +39,14 @@ def test_episodes_of_other_lengths_compile_nothing(kind):
     with no_compilation():
         for length in (1, 2, 17, 64):
             check(length, 1 / (1 + length))
+
+
+@pytest.mark.parametrize(("length", "used"), [(4, 3), (70, 1), (128, 65), (200, 0)])
+def test_rows_past_num_rows_are_not_read(length, used):
+    rewards = np.where(np.arange(length) < used, 1, np.nan)
+    expected = np.maximum(used - np.arange(length), 0)
+    traced = jax.jit(lambda rewards, used: mc.returns(rewards, 1.0, num_rows=used))
+    for found in (mc.returns(rewards, 1.0, num_rows=used), traced(rewards, used)):
+        np.testing.assert_array_equal(found, expected)
+    for_v, _ = mc.importance_returns(rewards, rewards, 1.0, num_rows=used)
+    np.testing.assert_array_equal(for_v, [expected, expected])

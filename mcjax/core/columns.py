@@ -35,9 +35,15 @@ def for_any_length(scan: Callable[..., Any]) -> Callable[..., Any]:
     A row of its result must depend only on that row of `columns` and on later ones.
     """
 
+    def scan_used(columns: Any, discount: Any, num_rows: Any, **modes: str) -> Any:
+        # The scan goes on to the end of a block, and a user's unused rows may hold anything.
+        if num_rows is not None:
+            columns = jax.tree.map(functools.partial(_blank_from, num_rows), columns)
+        return scan(columns, discount, num_rows, **modes)
+
     @functools.cache
     def compiled(**modes: str) -> Callable[..., Any]:
-        return jax.jit(functools.partial(scan, **modes), inline=True)
+        return jax.jit(functools.partial(scan_used, **modes), inline=True)
 
     def call(columns: Any, discount: Any, num_rows: Any, **modes: str) -> Any:
         leaves = jax.tree.leaves(columns, is_leaf=lambda node: isinstance(node, Lazy))
@@ -57,6 +63,11 @@ def for_any_length(scan: Callable[..., Any]) -> Callable[..., Any]:
         return jax.device_put(jax.tree.map(lambda column: column[extra:], rows))
 
     return call
+
+
+def _blank_from(row: Any, column: jax.Array) -> jax.Array:
+    is_used = jax.lax.broadcasted_iota(jnp.int32, column.shape, 0) < row
+    return jnp.where(is_used, column, jnp.zeros((), column.dtype))
 
 
 def _pad_before(column: np.ndarray, rows: int) -> np.ndarray:

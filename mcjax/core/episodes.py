@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,9 @@ from mcjax.core import checks
 from mcjax.core.draws import lookup
 from mcjax.core.faults import Fault
 from mcjax.core.guards import unguarded
-from mcjax.core.labels import Labels, Origin
+from mcjax.core.labels import Labels, Origin, Part
 from mcjax.core.packing import Packing, Steps, check_steps
-from mcjax.core.pytree import static, struct
+from mcjax.core.pytree import assign, replace, static, struct
 from mcjax.core.returns import returns
 from mcjax.core.rows import Column, Lazy
 
@@ -78,6 +78,7 @@ class Episodes:
     """Episodes that follow each other in the lanes of `[time, lane]` arrays.
 
     `episodes[i]`, `lengths` and `returns()` count lane by lane. Entries outside `mask` are padding.
+    A slice, a list of numbers or booleans `[episodes]` in place of `i` selects new `Episodes`.
 
     Attributes:
         states: `[time, lane]`.
@@ -111,8 +112,9 @@ class Episodes:
     size: int | None = static()
     labels: Labels | None = static(None)
     sightings: Sightings | None = dataclasses.field(default=None, repr=False)
-    # Not a field, or each log would compile again. Episodes that JAX rebuilds have none.
+    # Not fields, or each log would compile again. Episodes that JAX rebuilds have neither.
     origin: ClassVar[Origin | None] = None
+    part: ClassVar[Part | None] = None
 
     @property
     def mask(self) -> Array:
@@ -239,7 +241,22 @@ class Episodes:
             )
         return int(self.metrics.num_episodes) if self.size is None else self.size
 
-    def __getitem__(self, index: int) -> Episode:
+    def split(self, share: float = 0.5, *, seed: int = 0) -> tuple[Episodes, Episodes]:
+        """A random `share` of the episodes, and the others. Each part keeps the log's order."""
+        checks.check_fraction("share", share)
+        if not 0 < (count := round(share * len(self))) < len(self):
+            raise ValueError(f"share is {share}, which leaves no episode in one of the two parts.")
+        random = np.random.default_rng(checks.check_count("seed", seed, least=0))
+        chosen = random.permutation(len(self)) < count
+        return self[chosen], self[~chosen]
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice | np.ndarray | Sequence[int]) -> Episodes: ...
+    def __getitem__(self, index: Any) -> Episode | Episodes:
+        if isinstance(index, slice) or np.ndim(index):
+            return _select(self, np.arange(len(self))[index])
         first, lane, last = self._spans[operator.index(index)]
         columns = (self.states, self.actions, self.rewards, self.behavior_probs)
         states, actions, rewards, probs = (np.asarray(c)[first : last + 1, lane] for c in columns)
@@ -318,6 +335,37 @@ def host_steps(episodes: Episodes, caller: str) -> Steps:
         )
     episodes.fault.raise_if_any()
     return episodes.steps()
+
+
+def part_of(episodes: Episodes, steps: Steps) -> Part:
+    return episodes.part or Part(steps.digest, np.arange(len(steps.lengths), dtype=np.int32))
+
+
+@unguarded
+def _select(episodes: Episodes, numbers: np.ndarray) -> Episodes:
+    whole = host_steps(episodes, "Selecting episodes")
+    if numbers.ndim != 1 or not len(numbers):
+        raise ValueError("That selects no list of episodes: choose at least one, along one axis.")
+    steps, places = whole.take(numbers)
+    _, lanes, rows = episodes._spans[numbers].T if episodes.tail_returns is not None else [0] * 3
+
+    def at_cuts(column: Array) -> Array:
+        each = np.repeat(np.asarray(column)[rows, lanes], steps.lengths)
+        return jnp.asarray(Packing.holding(steps.lengths).pack(each, column.dtype))
+
+    tails = {name: getattr(episodes, name) for name in ("tail_returns", "tail_log_weights")}
+    chosen = pack(steps, episodes.labels)
+    chosen = replace(chosen, **jax.tree.map(at_cuts, tails), discount=episodes.discount)
+    if episodes.tail_returns is not None or episodes.discount != 1:
+        discount = episodes.discount if episodes.tail_returns is None else None
+        mean_return = chosen.returns(discount).mean()
+        chosen = replace(chosen, metrics=replace(chosen.metrics, mean_return=mean_return))
+    if origin := episodes.origin:
+        place = origin.place
+        origin = origin._replace(place=lambda step, role: place(int(places[step]), role))
+    log, known = part_of(episodes, whole)
+    assign(chosen, origin=origin, part=Part(log, known[numbers]))
+    return chosen
 
 
 def _check_labels(steps: Steps, labels: Labels) -> None:

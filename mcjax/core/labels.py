@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+import numpy as np
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Labels:
@@ -53,3 +55,10 @@ class Origin(NamedTuple):
     has_states: bool
     # The file, row and column of a step, counted in order, and of a role: state or action.
     place: Callable[[int, str], str]
+
+
+class Part(NamedTuple):
+    """Which episodes of which log some are, so that no policy is judged on those that fitted it."""
+
+    log: str  # its `Steps.digest`
+    numbers: np.ndarray

@@ -1,5 +1,6 @@
 """Between steps listed one after another and `[time, lane]` arrays, on the host."""
 
+import zlib
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -35,6 +36,20 @@ class Steps(NamedTuple):
     @property
     def has_probs(self) -> bool:
         return not np.isnan(self.behavior_probs[0])
+
+    @property
+    def digest(self) -> str:
+        """A name that two readings of one log share."""
+        columns = np.int32(self.lengths), np.int32(self.actions), np.float32(self.rewards)
+        return "".join(f"{zlib.crc32(np.ascontiguousarray(x).data):08x}" for x in columns)
+
+    def take(self, numbers: np.ndarray) -> tuple[Steps, np.ndarray]:
+        """The episodes of these `numbers`, and the positions that their steps had."""
+        lengths = self.lengths[numbers]
+        shifts = self.firsts[numbers] - (np.cumsum(lengths) - lengths)
+        places = np.repeat(shifts, lengths) + np.arange(lengths.sum())
+        by_step = [column[places] for column in self[1:5]]
+        return Steps._make([lengths, *by_step, *(x[numbers] for x in self[5:])]), places
 
 
 class Packing(NamedTuple):

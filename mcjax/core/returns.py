@@ -22,7 +22,7 @@ def returns(rewards: Any, discount: ArrayLike, *, ends: Any = None, num_rows: An
         discount: in [0, 1].
         ends: booleans `[time, ...]`, true at each episode's last step. By default the rewards
             are those of one episode.
-        num_rows: look at only the first rows, for a buffer that is not full.
+        num_rows: look at only the first rows, for a buffer that is not full. The others give 0.
 
     Returns:
         `[time, ...]`.

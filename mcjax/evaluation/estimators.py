@@ -17,6 +17,7 @@ REPORTED_ESTIMATORS = (
     "weighted_discounting_aware",
     "doubly_robust",
     "weighted_doubly_robust",
+    "model",
 )
 
 

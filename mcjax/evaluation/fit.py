@@ -15,16 +15,17 @@ from mcjax.algorithms.protocol import Algorithm
 from mcjax.backend.placement import on_host
 from mcjax.core import Labels, Steps, checks, replace, static, struct, unguarded
 from mcjax.core.checks import import_extra
-from mcjax.core.episodes import Episodes, host_steps, pack
+from mcjax.core.episodes import Episodes, host_steps, pack, part_of
 from mcjax.core.policies import uniform_policy
 from mcjax.diagnosis import uneven_weights
 from mcjax.envs import Env
 from mcjax.evaluation.passes import BuiltIn, Greedy, completes_cuts, make_passes
+from mcjax.evaluation.planning import Planning, plan
 from mcjax.evaluation.verdict import Coverage
 from mcjax.logs.policies import align_with_log, place_of
 from mcjax.logs.space import ESTIMATED, Space, check_pairs, with_behavior
 from mcjax.logs.writing import label_columns
-from mcjax.results import History
+from mcjax.results import Estimates, History
 from mcjax.results.result import Result
 
 
@@ -33,6 +34,9 @@ class Fit(Result):
     """A `Result` whose tables `[S, A]` have rows and columns that stand for `labels`."""
 
     labels: Labels = static(Labels())
+    # Which episodes of which log the policy was learned from, for `evaluate` to check.
+    log_digest: str = ""
+    log_episodes: Any = None
 
     def to_frame(self) -> Any:
         """A pandas data frame with a row for each pair. It also serves as a policy table."""
@@ -72,7 +76,7 @@ class _Sizes(Env):
 @on_host
 def fit(
     episodes: Episodes,
-    algorithm: Algorithm,
+    algorithm: Algorithm | Planning,
     *,
     discount: float = 1.0,
     action_mask: Any = None,
@@ -91,17 +95,17 @@ def fit(
 
     Args:
         episodes: as for `evaluate`.
-        algorithm: a built-in one, or your own, which gets one update.
+        algorithm: `Planning()`, a built-in algorithm, or your own, which gets one update.
         discount: in [0, 1].
         action_mask: booleans `[S, A]`. It also gives the sizes, if the log does not reach them.
         estimate_behavior: use each state's logged action frequencies as the probabilities.
         max_passes: over the episodes.
     """
     began, steps = time.perf_counter(), host_steps(episodes, "fit")
-    if not isinstance(algorithm, Algorithm):
+    if not isinstance(algorithm, Algorithm | Planning):
         raise TypeError(
-            "algorithm must be an instance of Algorithm, such as mcjax.OffPolicyControl(); got "
-            f"{algorithm!r}."
+            "algorithm must be mcjax.Planning(), or an instance of Algorithm such as "
+            f"mcjax.OffPolicyControl(); got {algorithm!r}."
         )
     checks.check_fraction("discount", discount)
     max_passes = checks.check_count("max_passes", max_passes)
@@ -111,22 +115,22 @@ def fit(
         if isinstance(algorithm, BuiltIn) and (policy := getattr(algorithm, name, None)) is not None
     }
     task, labels = _task(episodes, steps, list(policies.values()), float(discount), action_mask)
-    algorithm = replace(algorithm, **{name: _padded(p, task) for name, p in policies.items()})
-    state = algorithm.init(task)
-    steps = _with_probs(steps, algorithm, state, estimate_behavior)
-    doubts = [ESTIMATED] * estimate_behavior + _doubts(episodes, steps, algorithm, state)
-    doubts += _check_unfinished(steps, algorithm, task)
-    packed = replace(pack(steps), discount=jnp.asarray(task.discount))
-    state, found, unsettled = make_passes(packed, steps, algorithm, task, max_passes)
-    doubts += unsettled
-    if isinstance(algorithm, OffPolicyPrediction):
-        doubts += uneven_weights(state.v.weighted, algorithm.estimator, state.discount)
-    elif isinstance(algorithm, MCBasic):
-        doubts += unfinished_iteration(state)
-    if np.isinf(np.asarray(found.main_table)).any():
-        raise ValueError("The estimates overflow: use a weighted estimator, or smaller rewards.")
+    if isinstance(algorithm, Planning):
+        if estimate_behavior:
+            raise ValueError("Planning has no use for estimate_behavior.")
+        state, (found, doubts) = None, plan(algorithm, steps, task)
+    else:
+        algorithm = replace(algorithm, **{name: _padded(p, task) for name, p in policies.items()})
+        state, found, doubts = _learn(
+            episodes, steps, algorithm, task, estimate_behavior, max_passes
+        )
     count, num_steps, num_cut = len(steps.lengths), len(steps.states), (~steps.terminated).sum()
-    means = count, packed.returns(task.discount).mean(), num_steps / count, num_cut / count
+    times = np.arange(num_steps) - np.repeat(steps.firsts, steps.lengths)
+    gain = (task.discount ** np.arange(steps.lengths.max()))[times] @ steps.rewards
+    # Prediction's policy was given, so it has taken nothing from these episodes.
+    predicts = isinstance(algorithm, Algorithm) and algorithm.traits.predicts
+    log_digest, log_episodes = ("", None) if predicts else part_of(episodes, steps)
+    means = count, gain / count, num_steps / count, num_cut / count
     shape, visits = (task.num_states, task.num_actions), found.counted_visits
     return Fit(
         **found.reported(task, task.terminal_states, num_steps / count),
@@ -142,7 +146,33 @@ def fit(
         seconds=time.perf_counter() - began,
         diagnosis=tuple(doubts),
         labels=labels,
+        log_digest=log_digest,
+        log_episodes=log_episodes,
     )
+
+
+def _learn(
+    episodes: Episodes,
+    steps: Steps,
+    algorithm: Algorithm,
+    task: _Sizes,
+    estimate_behavior: bool,
+    max_passes: int,
+) -> tuple[Any, Estimates, list[str]]:
+    state = algorithm.init(task)
+    steps = _with_probs(steps, algorithm, state, estimate_behavior)
+    doubts = [ESTIMATED] * estimate_behavior + _doubts(episodes, steps, algorithm, state)
+    doubts += _check_unfinished(steps, algorithm, task)
+    packed = replace(pack(steps), discount=jnp.asarray(task.discount))
+    state, found, unsettled = make_passes(packed, steps, algorithm, task, max_passes)
+    doubts += unsettled
+    if isinstance(algorithm, OffPolicyPrediction):
+        doubts += uneven_weights(state.v.weighted, algorithm.estimator, state.discount)
+    elif isinstance(algorithm, MCBasic):
+        doubts += unfinished_iteration(state)
+    if np.isinf(np.asarray(found.main_table)).any():
+        raise ValueError("The estimates overflow: use a weighted estimator, or smaller rewards.")
+    return state, found, doubts
 
 
 def _padded(policy: np.ndarray, task: _Sizes) -> np.ndarray:

@@ -26,7 +26,8 @@ class Report:
 
     Attributes:
         estimator: the name of the estimate that gives `value` and `interval`.
-        estimates: every estimator's, by name. That of `"model"` has no interval.
+        estimates: every estimator's, by name. That of `"model"` has an interval only if it gives
+            the value, or if importance sampling is not reliable.
         reasons: why the estimate cannot be relied on. It is `reliable` if there are none.
         notes: what was assumed, and what was too small to be a reason.
         logged: the logging policy's own mean return.
@@ -86,11 +87,12 @@ class Report:
         return f"Value {_show_value(self.value)}{interval}: {verdict}"
 
     def _facts(self) -> list[str]:
-        return [
+        sizes = (
             f"{self.num_episodes:,} episodes ({self.num_unfinished:,} unfinished), "
-            f"{self.num_steps:,} steps, discount {self.discount:g}",
-            f"effective sample size {self.effective_size:,.1f}, mean weight {self.mean_weight:.4g}",
-        ]
+            f"{self.num_steps:,} steps, discount {self.discount:g}"
+        )
+        weights = f"effective sample size {self.effective_size:,.1f}, mean weight "
+        return [sizes] if self.estimator == "model" else [sizes, f"{weights}{self.mean_weight:.4g}"]
 
     def _tables(self) -> tuple[list[Row], list[Row]]:
         """The comparison with the logging policy, and the estimates."""
@@ -133,7 +135,11 @@ class Report:
 
 
 def _row(name: str, estimate: Estimate) -> Row:
-    return name, _show_value(estimate.value), _show_ends(estimate.interval)
+    return name, *show_estimate(estimate)
+
+
+def show_estimate(estimate: Estimate) -> tuple[str, str]:
+    return _show_value(estimate.value), _show_ends(estimate.interval)
 
 
 def _show_value(value: float) -> str:

@@ -36,12 +36,14 @@ class Coverage:
         probs = np.bincount(pairs, steps.behavior_probs, target.size).reshape(target.shape)
         self.visits, self.unlogged, self._labels = counts.sum(-1), target * (counts == 0), labels
         left_over = np.maximum(1 - (probs / np.maximum(counts, 1)).sum(-1), 0)
-        room = np.minimum(left_over, HIDDEN_VISITS / np.maximum(self.visits, 1))
+        room = np.fmin(left_over, HIDDEN_VISITS / np.maximum(self.visits, 1))
         missing = self.unlogged.sum(-1) * (self.visits > 0)
         self.unsupported = missing * (missing > LARGEST_HIDDEN_RATIO * room)
 
-    def describe_worst(self) -> str:
-        state, labels = int(np.argmax(self.visits * self.unsupported)), self._labels
+    def describe_worst(self, importance: np.ndarray | None = None) -> str:
+        """By the states' `importance` `[S]`, or else by their visits."""
+        importance = self.visits if importance is None else importance
+        state, labels = int(np.argmax(importance * self.unsupported)), self._labels
         action = int(self.unlogged[state].argmax())
         return (
             f"action {labels.action(action)!r} in state {labels.state(state)!r} (probability "
@@ -101,12 +103,12 @@ def judge(
         report(
             found.unsupported_share,
             f"The target takes actions that were never logged, in about "
-            f"{_percent(found.unsupported_share)} of its episodes, above all "
+            f"{percent(found.unsupported_share)} of its episodes, above all "
             f"{coverage.describe_worst()}",
             "The log says nothing of what follows them",
         )
     if unfinished := int((~steps.terminated).sum()):
-        share = f", with {_percent(found.unfinished_share)} of the discounted weight"
+        share = f", with {percent(found.unfinished_share)} of the discounted weight"
         report(
             found.unfinished_share,
             f"{unfinished:,} of the {len(steps.lengths):,} episodes are unfinished"
@@ -150,11 +152,11 @@ def _weight_reasons(found: Diagnostics, count: int) -> list[str]:
         )
     if found.largest_weight_share > max(LARGEST_WEIGHT_SHARE, 2 / count):
         reasons.append(
-            f"One episode has {_percent(found.largest_weight_share)} of all the weight, so heavier "
+            f"One episode has {percent(found.largest_weight_share)} of all the weight, so heavier "
             "ones are likely missing."
         )
     return reasons
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return f"{100 * share:.{3 if share >= 0.1 else 2}g}%"

@@ -47,6 +47,15 @@ def evaluate_chain(chain: Chain, discount: float) -> Evaluation:
     return Evaluation(v, noise, too_long, looping)
 
 
+def occupancy(chain: Chain, starts: np.ndarray, discount: float) -> np.ndarray:
+    """`[S]`: an episode's discounted visits. At discount 1 it stops where it could never end."""
+    moves = chain.moves
+    if discount == 1:
+        moves = chain.only(leading_to(chain.ends > 0, moves)).moves
+    matrix = (sparse.eye_array(len(starts)) - discount * moves.T).tocsr()
+    return np.maximum(_solve(matrix, starts[None])[0][0], 0)
+
+
 def _drift(chain: Chain, labels: np.ndarray) -> np.ndarray:
     """`[S]`: the sign of the long-run mean reward in each state's loop, given by `labels`."""
     looping = labels >= 0

@@ -40,6 +40,13 @@ ESTIMATED = (
 )
 
 
+def action_frequencies(steps: Steps, space: Space) -> np.ndarray:
+    """`N(s, a) / N(s)` `[S, A]`, and 0 where the log never acts."""
+    shape = space.num_states, space.num_actions
+    counts = np.bincount(steps.states * shape[1] + steps.actions, minlength=shape[0] * shape[1])
+    return counts.reshape(shape) / np.maximum(counts.reshape(shape).sum(-1, keepdims=True), 1)
+
+
 def with_behavior(steps: Steps, estimate: bool) -> Steps:
     """The steps with their own probabilities, or with `N(s, a) / N(s)` if asked to `estimate`."""
     if not estimate:
@@ -47,7 +54,8 @@ def with_behavior(steps: Steps, estimate: bool) -> Steps:
             raise ValueError(
                 "The episodes have no behaviour probabilities, which importance sampling needs: "
                 "name their column with columns={'behavior_prob': ...}, or ask for "
-                "estimate_behavior to use each state's action frequencies."
+                "estimate_behavior to use each state's action frequencies. In evaluate, "
+                "estimator='model' needs none."
             )
         return steps
     pairs = steps.states * (steps.actions.max() + 1) + steps.actions

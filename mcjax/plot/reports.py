@@ -7,9 +7,10 @@ import numpy as np
 
 from mcjax.core.episodes import Episodes, host_steps, pack
 from mcjax.envs.arguments import as_number
+from mcjax.evaluation.compare import Comparison
+from mcjax.evaluation.held_out import target_for
 from mcjax.evaluation.report import Report
 from mcjax.evaluation.weights import weigh
-from mcjax.logs.policies import policy_for
 from mcjax.logs.space import with_behavior
 from mcjax.plot import canvas
 
@@ -17,15 +18,20 @@ _NUM_BINS = 40
 
 
 def estimates(
-    report: Report | Mapping[str, Report], *, exact: Any = None, ax: canvas.Where = None
+    report: Report | Comparison | Mapping[str, Report],
+    *,
+    exact: Any = None,
+    ax: canvas.Where = None,
 ) -> canvas.Axes:
     """Draw off-policy estimates with their intervals. Those that are not reliable are hollow.
 
     Args:
-        report: a `Report`, for a row each estimator; or a dictionary of them, for a row each.
+        report: a `Report`, for a row each estimator; or a `Comparison` or a dictionary of
+            reports, for a row each policy.
         exact: the true value, if known: one number, or `[row]` of them.
         ax: the `Axes` to draw on. By default a new figure's.
     """
+    report = report.reports if isinstance(report, Comparison) else report
     reports = canvas.named("report", report)
     for each in reports.values():
         if not isinstance(each, Report):
@@ -75,7 +81,7 @@ def weights(
         ax: the `Axes` to draw on. By default a new figure's.
     """
     steps = host_steps(episodes, "plot.weights")
-    target = policy_for(policy, episodes, steps).probs
+    target = target_for(policy, episodes, steps)[0].probs
     steps = with_behavior(steps, estimate_behavior)
     logs = weigh(pack(steps), steps, target, 1.0).log_weights
     # The weights of long episodes overflow, so the axis holds their powers of ten.

@@ -25,7 +25,10 @@ _CHANGES = {
         renamed_arrays={},
     ),
     3: _Change(
-        added_fields={"mcjax.History": {"metrics": {"keys": [], "values": []}}},
+        added_fields={
+            "mcjax.History": {"metrics": {"keys": [], "values": []}},
+            "mcjax.Fit": {"log_digest": "", "log_episodes": None},
+        },
         added_arrays=("metrics",),
         renamed_arrays={"part_size": "largest_batch", "run.part_size": "run.largest_batch"},
     ),

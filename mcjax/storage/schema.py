@@ -14,7 +14,7 @@ _RESULT = (
 
 _FIELDS = {
     "Result": _RESULT,
-    "Fit": f"{_RESULT} labels",
+    "Fit": f"{_RESULT} labels log_digest log_episodes",
     "Labels": "states actions state_columns",
     "History": "episodes mean_return mean_length cut_share metrics",
     "Sweep": "_blocks _places _keys episodes seconds axes",
