@@ -347,9 +347,9 @@ def _select(episodes: Episodes, numbers: np.ndarray) -> Episodes:
     if numbers.ndim != 1 or not len(numbers):
         raise ValueError("That selects no list of episodes: choose at least one, along one axis.")
     steps, places = whole.take(numbers)
-    _, lanes, rows = episodes._spans[numbers].T if episodes.tail_returns is not None else [0] * 3
 
     def at_cuts(column: Array) -> Array:
+        _, lanes, rows = episodes._spans[numbers].T
         each = np.repeat(np.asarray(column)[rows, lanes], steps.lengths)
         return jnp.asarray(Packing.holding(steps.lengths).pack(each, column.dtype))
 

@@ -113,6 +113,7 @@ def align(
         return fill(from_table(source, space, **options), space)
     if isinstance(source, Policy):
         same = source.labels.states == space.labels.states
+        same &= (source.labels.actions is None) == (space.labels.actions is None)
         actions = space.labels.actions or ()
         if same and (source.labels.actions or ())[: len(actions)] == actions:
             return _from_array(source.probs, space), source.labels
