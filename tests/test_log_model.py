@@ -82,6 +82,17 @@ def test_merged_states_are_found_out():
     assert "leave out something that matters" in report.reasons[0]
 
 
+def test_a_time_limit_that_counts_as_an_end_is_found_out():
+    actions = np.random.default_rng(0).integers(2, size=10_000)
+    log = bandit(actions, 1.0 * actions, episode=np.arange(10_000) // 50)
+    assert "the number of the step" in mc.evaluate(log, [1], **MODEL).reasons[0]
+
+
+def test_a_cause_two_steps_back_is_found_out():
+    log = mc.Episodes.from_lists([[(0, cue, 0), (1, 0, 0), (2, 0, cue)] for cue in [0, 1] * 200])
+    assert "followed the target" in mc.evaluate(log, [1, 0, 0], estimator="model").reasons[0]
+
+
 def test_a_logger_that_saw_more_than_the_state_is_found_out():
     random = np.random.default_rng(0)
     is_ill = random.random(4000) < 0.5
@@ -180,6 +191,26 @@ def test_a_fit_is_matched_by_label_and_new_states_follow_the_log():
         assert any("such as 'fair'" in note for note in report.notes)
     with pytest.raises(ValueError, match="none of the states"):
         mc.evaluate(february[:40], mc.fit(january, mc.Planning()))
+
+
+@pytest.mark.parametrize("seen", [1, 9])
+def test_a_numbered_state_that_the_fit_never_saw_follows_the_log(seen):
+    fitted = mc.fit(bandit([0, 1] * 20, [0, 1] * 20, [seen] * 40), mc.Planning())
+    actions = [0, 1] * 5 + [0] + [1] * 9
+    log = bandit(actions, actions, [seen] * 10 + [5] * 10)
+    assert mc.evaluate(log, fitted, estimator="model").value == pytest.approx((1 + 0.9) / 2)
+
+
+def test_state_columns_in_another_order_are_refused():
+    table = {"x": [0, 1], "y": [1, 0], "action": [0, 1], "reward": [1, 0]}
+    one, other = (mc.read_episodes(table, columns={"state": list(x)}) for x in ("xy", "yx"))
+    with pytest.raises(ValueError, match="in one order"):
+        mc.evaluate(other, mc.fit(one, mc.Planning()), estimator="model")
+
+
+def test_repeated_episodes_are_not_taken_for_new_ones():
+    log = bandit([0] * 20, np.arange(20))[list(range(20)) * 50]
+    assert "more than once" in mc.evaluate(log, [0], estimator="model").reasons[0]
 
 
 def test_a_policy_is_not_judged_on_the_episodes_that_fitted_it(tmp_path):

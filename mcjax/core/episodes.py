@@ -345,7 +345,7 @@ def part_of(episodes: Episodes, steps: Steps) -> Part:
 def _select(episodes: Episodes, numbers: np.ndarray) -> Episodes:
     whole = host_steps(episodes, "Selecting episodes")
     if numbers.ndim != 1 or not len(numbers):
-        raise ValueError("That selects no list of episodes: choose at least one, along one axis.")
+        raise ValueError("Select at least one episode, by a slice or by a flat list.")
     steps, places = whole.take(numbers)
 
     def at_cuts(column: Array) -> Array:

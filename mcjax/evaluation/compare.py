@@ -80,7 +80,9 @@ def compare(
     The other arguments are those of `evaluate`.
     """
     if not isinstance(policies, Mapping) or not all(isinstance(name, str) for name in policies):
-        raise TypeError("policies must be a dictionary of names, such as {'old': old, 'new': new}.")
+        raise TypeError(
+            "policies must be a dictionary with text for keys, as in {'old': old, 'new': new}."
+        )
     if len(policies) < 2:
         raise ValueError("policies must hold at least two. For one, use evaluate.")
     options = discount, estimator, confidence, return_range, estimate_behavior, num_resamples, seed

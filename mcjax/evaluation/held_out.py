@@ -15,6 +15,9 @@ def target_for(policy: object, episodes: Episodes, steps: Steps) -> tuple[Policy
     if not isinstance(policy, Fit):
         return policy_for(policy, episodes, steps), []
     space, probs = Space.of(steps, episodes.labels), np.asarray(policy.policy, float)
+    # A numbered state has a row even if the fit never saw it.
+    if policy.log_digest and policy.visits.any():
+        probs = probs * policy.visits.any(-1, keepdims=True)
     # An action that the fit never saw has probability 0.
     if policy.labels.actions is None and space.labels.actions is None:
         probs = np.pad(probs, [(0, 0), (0, max(space.num_actions - probs.shape[1], 0))])
@@ -40,7 +43,9 @@ def target_for(policy: object, episodes: Episodes, steps: Steps) -> tuple[Policy
 
 
 def reuse(policy: object, episodes: Episodes, steps: Steps) -> list[str]:
-    """A reason for doubt, if `policy` was fitted to some of these episodes."""
+    """A reason for doubt, if episodes count twice, or `policy` was fitted to some of them."""
+    if episodes.part and len(np.unique(episodes.part.numbers)) < len(steps.lengths):
+        return ["Some episodes were selected more than once, so the interval is too narrow."]
     if not isinstance(policy, Fit):
         return []
     log, numbers = part_of(episodes, steps)

@@ -1,5 +1,7 @@
 """Whether the log's model can be trusted. `benchmarks/model.py` measures these thresholds."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from mcjax.core import Steps
@@ -32,19 +34,7 @@ def judge_model(found: ModelEstimate, steps: Steps, coverage: Coverage, width: f
 
 def _hidden_causes(found: ModelEstimate, steps: Steps) -> list[str]:
     """If the states are Markov, nothing else can predict the residuals of a pair."""
-
-    def before(column: np.ndarray) -> np.ndarray:
-        earlier = np.roll(column, 1) + 1
-        earlier[steps.firsts] = 0
-        return earlier
-
-    histories = {"the state before it": before(steps.states)}
-    histories["the action before it"] = before(steps.actions)
-    if steps.has_probs:
-        histories["its logged probability"] = np.round(-4 * np.log(steps.behavior_probs)).astype(
-            int
-        )
-    for name, history in histories.items():
+    for name, history in _histories(found, steps):
         if (strength := _dependence(found, history)) > LARGEST_DEPENDENCE:
             return [
                 f"What follows a state and an action also depends on {name} (by {strength:.3g} "
@@ -52,6 +42,27 @@ def _hidden_causes(found: ModelEstimate, steps: Steps) -> list[str]:
                 "the state, or use importance sampling."
             ]
     return []
+
+
+def _histories(found: ModelEstimate, steps: Steps) -> Iterator[tuple[str, np.ndarray]]:
+    """What might do so, as small whole numbers `[steps]`."""
+    firsts = np.repeat(steps.firsts, steps.lengths)
+    times = np.arange(len(firsts)) - firsts
+
+    def sum_before(column: np.ndarray) -> np.ndarray:
+        earlier = np.cumsum(column) - column
+        return earlier - earlier[firsts]
+
+    yield "the state before it", np.where(times, np.roll(steps.states, 1) + 1, 0)
+    yield "the action before it", np.where(times, np.roll(steps.actions, 1) + 1, 0)
+    yield "the number of the step", times
+    # This is the part of the past in which the target's episodes differ from the log's.
+    ratios = found.target.take(found.pairs) / found.model.usual.take(found.pairs)
+    log_weights = sum_before(np.log(np.where(ratios > 0, ratios, 1)))
+    levels = np.round(2 * log_weights.clip(-8, 8)).astype(int) + 17
+    yield "how far the episode has followed the target", levels * (sum_before(ratios == 0) == 0)
+    if steps.has_probs:
+        yield "its logged probability", np.round(-4 * np.log(steps.behavior_probs)).astype(int)
 
 
 def _dependence(found: ModelEstimate, history: np.ndarray) -> float:
@@ -125,5 +136,5 @@ def _too_few(found: ModelEstimate, steps: Steps) -> list[str]:
         return []
     return [
         f"The interval rests on about {deciding:.0f} episodes, under {LEAST_DECIDING_EPISODES}, "
-        "so it may be too narrow. Log more episodes."
+        "as the others say little about the target. It may be too narrow: log more episodes."
     ]

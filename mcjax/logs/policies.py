@@ -112,12 +112,19 @@ def align(
     if _is_table(source):
         return fill(from_table(source, space, **options), space)
     if isinstance(source, Policy):
+        theirs, ours = source.labels.state_columns, space.labels.state_columns
+        if theirs != ours and sorted(theirs) == sorted(ours):
+            raise ValueError(
+                f"The policy's states have the columns {theirs}, but the log's have {ours}: read "
+                "both logs with the columns in one order."
+            )
         same = source.labels.states == space.labels.states
         same &= (source.labels.actions is None) == (space.labels.actions is None)
         actions = space.labels.actions or ()
         if same and (source.labels.actions or ())[: len(actions)] == actions:
             return _from_array(source.probs, space), source.labels
-        name, rows = source.labels.action, enumerate(source.probs.tolist())
+        name = source.labels.action
+        rows = ((state, row) for state, row in enumerate(source.probs.tolist()) if any(row))
         source = {source.labels.state(s): {name(a): p for a, p in enumerate(r)} for s, r in rows}
     elif callable(source):
         source = {label: source(label) for label in map(space.labels.state, needed)}
