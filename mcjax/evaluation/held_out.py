@@ -30,14 +30,14 @@ def target_for(policy: object, episodes: Episodes, steps: Steps) -> tuple[Policy
     target = policy_for(Policy(table, labels), episodes, steps)
     if not len(new):
         return target, []
-    share = np.isin(steps.states, new).mean()
+    share, example = np.isin(steps.states, new).mean(), labels.state(int(new[0]))
     if share == 1:
         raise ValueError(
             f"The fit has none of the states in which this log acts, such as "
-            f"{labels.state(new[0])!r}: read both logs with the same state columns."
+            f"{example!r}: read both logs with the same state columns."
         )
     return target, [
-        f"The fit lacks {len(new):,} of this log's states, such as {labels.state(new[0])!r}, which "
+        f"The fit lacks {len(new):,} of this log's states, such as {example!r}, which "
         f"have {percent(share)} of its steps. There the target acts as this log does."
     ]
 
