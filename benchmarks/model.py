@@ -12,6 +12,7 @@ import numpy as np
 
 import mcjax as mc
 from benchmarks.coverage import optimal_policy
+from benchmarks.rows import gym
 from benchmarks.tasks import icu_sepsis, merged, random_mdp
 
 LOGS = 40
@@ -24,10 +25,6 @@ class Case(NamedTuple):
     target: np.ndarray
     sizes: tuple[int, ...]
     merge: int = 1  # how many states the log shows as one
-
-
-def gym(name):
-    return mc.from_gymnasium(name, discount=0.99)
 
 
 def mixed(env, share, behavior=None):

@@ -34,6 +34,11 @@ class Steps(NamedTuple):
         return np.cumsum(self.lengths) - 1
 
     @property
+    def times(self) -> np.ndarray:
+        """`[steps]`: each step's number in its episode."""
+        return np.arange(len(self.states)) - np.repeat(self.firsts, self.lengths)
+
+    @property
     def has_probs(self) -> bool:
         return not np.isnan(self.behavior_probs[0])
 

@@ -117,7 +117,7 @@ def _log_scale(samples: _Samples, size: int, num_rows: Any) -> Array | None:
 
     def raise_scale(largest: Array, block: _Samples) -> Array:
         counted = jnp.where(block.counts > 0, block.log_weights, -jnp.inf)
-        return largest.at[block.entries.ravel()].max(counted.ravel(), **IN_BOUNDS)
+        return largest.at[block.entries].max(counted, **IN_BOUNDS)
 
     if samples.log_weights is None:
         return None

@@ -31,7 +31,7 @@ def age_of_news(before: Array, episodes: Episodes, policy: Array) -> Array:
     def add(least: Array, block: Any) -> Array:
         age, states, flags = block
         age = jnp.where(flags & (ACTIVE | GOES_ON | OPEN) != 0, age, jnp.inf)
-        return least.at[states.ravel()].min(age.ravel(), **IN_BOUNDS)
+        return least.at[states].min(age, **IN_BOUNDS)
 
     steps = episodes.states, episodes.actions, episodes.rewards, episodes.next_states
     columns: Any = episodes.stops(), episodes.left_open(), *steps

@@ -53,7 +53,7 @@ class StepWeights:
 
     def __init__(self, steps: Steps, log_weights: np.ndarray, discount: float) -> None:
         self._firsts, self._last_times = steps.firsts, steps.lengths - 1
-        self._times = np.arange(len(log_weights)) - np.repeat(self._firsts, steps.lengths)
+        self._times = steps.times
         horizon, self._finals = int(steps.lengths.max()), log_weights[steps.lasts].astype(float)
         # An episode that has ended keeps its last weight, and earns nothing more.
         ended = np.logaddexp.accumulate(_log_totals(steps.lengths, self._finals, horizon + 1)[0])

@@ -125,8 +125,7 @@ def fit(
             episodes, steps, algorithm, task, estimate_behavior, max_passes
         )
     count, num_steps, num_cut = len(steps.lengths), len(steps.states), (~steps.terminated).sum()
-    times = np.arange(num_steps) - np.repeat(steps.firsts, steps.lengths)
-    gain = (task.discount ** np.arange(steps.lengths.max()))[times] @ steps.rewards
+    gain = (task.discount ** np.arange(steps.lengths.max()))[steps.times] @ steps.rewards
     # Prediction's policy was given, so it has taken nothing from these episodes.
     predicts = isinstance(algorithm, Algorithm) and algorithm.traits.predicts
     log_digest, log_episodes = ("", None) if predicts else part_of(episodes, steps)

@@ -91,11 +91,8 @@ class LogModel:
         """`v` `[S]` and `q` `[S, A]` of `target`. They can be infinite at discount 1."""
         solved = evaluate_chain(self.task.under(self.acting(target)), discount)
         v = np.where(solved.too_long, np.nan, solved.v)
-        v, q, logged = (
-            v[:-1],
-            (self.task.rewards + discount * self.task.ahead(v))[:-1],
-            self.visits > 0,
-        )
+        q = self.task.rewards + discount * self.task.ahead(v)
+        v, q, logged = v[:-1], q[:-1], self.visits > 0
         average = np.where(logged.any(-1), np.where(logged, self.usual * q, 0).sum(-1), v)
         return v, np.where(logged, q, average[:, None])
 

@@ -46,8 +46,7 @@ def _hidden_causes(found: ModelEstimate, steps: Steps) -> list[str]:
 
 def _histories(found: ModelEstimate, steps: Steps) -> Iterator[tuple[str, np.ndarray]]:
     """What might do so, as small whole numbers `[steps]`."""
-    firsts = np.repeat(steps.firsts, steps.lengths)
-    times = np.arange(len(firsts)) - firsts
+    firsts, times = np.repeat(steps.firsts, steps.lengths), steps.times
 
     def sum_before(column: np.ndarray) -> np.ndarray:
         earlier = np.cumsum(column) - column

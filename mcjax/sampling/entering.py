@@ -23,8 +23,8 @@ def way_in(flags: Array) -> Array:
 
 def mark_entered(entered: Array | None, episodes: Episodes) -> Array | None:
     def mark(entered: Array, block: tuple[Array, Array]) -> Array:
-        places = entered.at[block[0].ravel()]
-        return places.max(way_in(block[1]).ravel(), mode="drop", wrap_negative_indices=False)
+        places = entered.at[block[0]]
+        return places.max(way_in(block[1]), mode="drop", wrap_negative_indices=False)
 
     if entered is None:
         return None
